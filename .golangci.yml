@@ -1,0 +1,69 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errname
+    - errorlint
+    - gocritic
+    - intrange
+    - misspell
+    - modernize
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+  settings:
+    errcheck:
+      exclude-functions:
+        - crypto/rand.Read # Documented never to fail.
+    # Imports point down the layers of docs/architecture.md, never up. A "$" ends an exact name.
+    depguard:
+      rules:
+        vocabulary:
+          list-mode: strict
+          files: ["${config-path}/*.go", "!$test"]
+          allow: [$gostd]
+        queue-and-limit:
+          list-mode: strict
+          files: ["${config-path}/queue/**", "${config-path}/limit/**", "!$test"]
+          allow: [$gostd, github.com/weirflow/weir$]
+        flow:
+          list-mode: strict
+          files: ["${config-path}/flow/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/weirflow/weir$
+            - github.com/weirflow/weir/flow
+            - github.com/weirflow/weir/limit$
+            - github.com/weirflow/weir/queue$
+        engines:
+          list-mode: lax
+          files: ["${config-path}/journal/**", "${config-path}/deliver/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirflow/weir/connect, desc: engines do not import edges}
+            - {pkg: github.com/weirflow/weir/internal, desc: the library does not import the relay}
+            - {pkg: log, desc: "core packages report through Stats, and do not log"}
+        journal:
+          list-mode: lax
+          files: ["${config-path}/journal/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirflow/weir/deliver, desc: deliver is above journal}
+        edges:
+          list-mode: lax
+          files: ["${config-path}/connect/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirflow/weir/internal, desc: the library does not import the relay}
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/weirflow/weir]

@@ -1,0 +1,41 @@
+package limit
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// Backoff spaces out attempts. The zero value starts at 100 ms and doubles up to 30 s.
+type Backoff struct {
+	Initial time.Duration
+	Max     time.Duration
+}
+
+// Delay returns how long to wait after the given number of failures in a row,
+// the last of which was cause. It is never less than a busy error asks for.
+func (b Backoff) Delay(failures int, cause error) time.Duration {
+	delay, ceiling := cmp.Or(b.Initial, 100*time.Millisecond), cmp.Or(b.Max, 30*time.Second)
+	for ; failures > 1 && delay < ceiling; failures-- {
+		delay *= 2
+	}
+	delay = min(delay, ceiling)
+	asked, _ := weir.RetryAfter(cause)
+	// Jitter goes on top of the hint too: callers told the same time must not return together.
+	return max(delay/2, asked) + rand.N(delay/2+1)
+}
+
+// Wait sleeps for [Backoff.Delay], or returns the cause of ctx ending first.
+func (b Backoff) Wait(ctx context.Context, failures int, cause error) error {
+	timer := time.NewTimer(b.Delay(failures, cause))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

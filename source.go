@@ -1,0 +1,52 @@
+package weir
+
+import "context"
+
+// A Source hands out messages when asked, and is told which are done. What is
+// not committed is handed out again after a restart.
+//
+// One goroutine may call Fetch while another calls Commit.
+type Source interface {
+	// Fetch waits for a message, and returns it with as many of those ready
+	// behind it as fit within limit. The first is returned whatever its size.
+	//
+	// A source that has come to its end returns [io.EOF], and one that was
+	// closed returns [ErrClosed]. After any other error Fetch may be tried again.
+	Fetch(ctx context.Context, limit Size) (Run, error)
+
+	// Commit durably records progress. It ignores progress under a revoked lease.
+	Commit(ctx context.Context, progress Progress) error
+}
+
+// A Run is consecutive messages of one partition. The slice is the caller's.
+type Run struct {
+	Lease    Lease
+	Messages []Message
+}
+
+// A Lease is a source's hold on a partition. A partition that is taken back and
+// given again has a new lease, so late work cannot pass for current work. The
+// zero Lease suits a source with one partition that it never gives up.
+type Lease struct {
+	Partition int32
+	// Revoked is closed when the partition is taken back. Its messages are then
+	// someone else's: writes stop, and nothing more is committed.
+	Revoked <-chan struct{}
+}
+
+// Held reports whether the lease has not been revoked.
+func (l Lease) Held() bool {
+	select {
+	case <-l.Revoked:
+		return false
+	default:
+		return true
+	}
+}
+
+// Progress says how much of a partition is done.
+type Progress struct {
+	Lease Lease
+	// Next is the offset to resume from: every message before it is done.
+	Next uint64
+}
