@@ -1,0 +1,14 @@
+// Package limit decides how fast, how much at once and how soon again.
+//
+//   - [Rate] holds callers to a known number of events or bytes a second.
+//   - [AdaptiveRate] finds that number from the share of attempts that fail.
+//   - [Concurrency] finds how many attempts a server can work on at once, from
+//     their latency and their failures.
+//   - [Retry] repeats an attempt, spaced by a [Backoff] and within a [Budget].
+//
+// Everything is safe for concurrent use, and nothing starts a goroutine.
+//
+// The adaptive limiters learn from each attempt's error. Nil is a success. A
+// [weir.RejectedError] or [context.Canceled] is the caller's doing, and does not
+// count against the server. Anything else is a failure: busy, timed out or unwell.
+package limit

@@ -1,0 +1,101 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/weirflow/weir"
+)
+
+// ErrEmpty is returned by TryTake where Take would wait.
+var ErrEmpty = errors.New("queue is empty")
+
+// Take removes the oldest item, waiting for one if need be.
+func (q *Queue[T]) Take(ctx context.Context) (T, error) { return q.take(ctx, true) }
+
+// TryTake is [Queue.Take], except that it returns [ErrEmpty] rather than wait.
+func (q *Queue[T]) TryTake() (T, error) { return q.take(context.Background(), false) }
+
+// All takes items until the queue is closed and empty. If ctx ends first, the
+// last pair holds the cause. Leaving the loop early loses nothing.
+func (q *Queue[T]) All(ctx context.Context) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for {
+			item, err := q.Take(ctx)
+			if drained := errors.Is(err, weir.ErrClosed) && ctx.Err() == nil; drained || !yield(item, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (q *Queue[T]) take(ctx context.Context, wait bool) (item T, err error) {
+	if ctx.Err() != nil {
+		return item, context.Cause(ctx)
+	}
+	q.mu.Lock()
+	switch l := q.nextLane(); {
+	case l != nil:
+		item = q.remove(l)
+	case q.closed:
+		err = weir.ErrClosed
+	case wait:
+		w := q.enlist(&q.consumers)
+		w.batch = batch[T]{items: w.single[:0], room: weir.Size{Count: 1}}
+		err = q.awaitFirst(ctx, w)
+		item = w.single[0]
+		q.retire(w)
+	default:
+		err = ErrEmpty
+	}
+	q.unlock()
+	return item, err
+}
+
+// awaitFirst waits until a consumer's batch has an item.
+func (q *Queue[T]) awaitFirst(ctx context.Context, w *waiter[T]) error {
+	q.park(ctx, w, nil)
+	switch {
+	case w.batch.begun:
+		return nil
+	case w.list == nil:
+		return weir.ErrClosed
+	}
+	return context.Cause(ctx)
+}
+
+// nextLane returns the lane to take from, or nil if none is ready.
+func (q *Queue[T]) nextLane() *lane[T] {
+	if len(q.lanes) > 1 {
+		return schedule(q.lanes)
+	}
+	if l := &q.lanes[0]; l.ready() {
+		return l
+	}
+	return nil
+}
+
+// remove takes the next item of a ready lane.
+func (q *Queue[T]) remove(l *lane[T]) T {
+	if l.items.n == 0 {
+		q.accept(l, l.producers.first)
+	}
+	if len(q.lanes) > 1 {
+		l.credit -= max(1, l.nextSize())
+	}
+	item := l.pop()
+	if l.producers.first != nil || l.capacity == Unbounded {
+		q.vacated(l)
+	}
+	return item
+}
+
+// vacated puts the room left by taken items to use, or gives it back.
+func (q *Queue[T]) vacated(l *lane[T]) {
+	q.admit(l)
+	if l.capacity == Unbounded {
+		l.items.shrink()
+		l.sizes.shrink()
+	}
+}
