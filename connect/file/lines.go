@@ -1,0 +1,75 @@
+package file
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/weirflow/weir"
+)
+
+// chunkSize is how much is written at a time, unless one line is longer.
+const chunkSize = 128 << 10
+
+var (
+	errNotOneLine = weir.Reject(errors.New("the body contains a line break, so it cannot be one line"))
+
+	// buffers are shared, so that an idle sink holds none.
+	buffers = sync.Pool{New: func() any { return new(make([]byte, 0, chunkSize)) }}
+)
+
+// lines turns a batch into chunks of whole lines.
+type lines struct {
+	msgs     []weir.Message
+	next     int
+	outcomes weir.Outcomes // Nil until a message fails.
+}
+
+func (l *lines) more() bool { return l.next < len(l.msgs) }
+
+// appendChunk appends the next lines to buf, and rejects bodies that make none.
+func (l *lines) appendChunk(buf []byte) []byte {
+	for first := l.next; l.more(); l.next++ {
+		body := l.msgs[l.next].Body
+		if l.next > first && len(buf)+len(body) >= chunkSize {
+			break
+		}
+		if bytes.IndexByte(body, '\n') >= 0 || bytes.IndexByte(body, '\r') >= 0 {
+			l.fail(l.next, errNotOneLine)
+			continue
+		}
+		buf = append(append(buf, body...), '\n')
+	}
+	return buf
+}
+
+func (l *lines) fail(i int, err error) {
+	if l.outcomes == nil {
+		l.outcomes = make(weir.Outcomes, len(l.msgs))
+	}
+	l.outcomes[i] = err
+}
+
+func (l *lines) result() error {
+	if l.outcomes == nil {
+		return nil
+	}
+	return l.outcomes
+}
+
+// A turn is a lock that a context can give up on.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turn) release() { <-t }

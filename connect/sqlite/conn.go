@@ -1,0 +1,162 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ncruces/go-sqlite3"
+
+	"github.com/weirflow/weir"
+)
+
+// Large pages mean fewer system calls a row; only a new database takes the size.
+// The temporary store holds a statement's undo log, which is a few pages.
+const settings = `
+	PRAGMA page_size = 32768;
+	PRAGMA synchronous = FULL;
+	PRAGMA fullfsync = ON;
+	PRAGMA temp_store = MEMORY;
+	PRAGMA cache_size = -2048;
+	PRAGMA journal_size_limit = 33554432;`
+
+// maxTables bounds the memory that prepared statements take.
+const maxTables = 16
+
+var errMoved = errors.New("the database was removed or replaced during the write")
+
+// A conn is the write connection.
+type conn struct {
+	sql   *sqlite3.Conn
+	files *files
+	wal   *wal
+
+	schemaVersion string // What tables was prepared against.
+	tables        map[string]*table
+}
+
+func open(ctx context.Context, path string, policy walPolicy, lockDeadline time.Time) (*conn, error) {
+	files, err := createFiles(path)
+	if err != nil {
+		return nil, err
+	}
+	sql, err := sqlite3.OpenFlags(files.uri(), sqlite3.OPEN_READWRITE|sqlite3.OPEN_URI)
+	if err != nil {
+		return nil, err
+	}
+	sql.SetInterrupt(ctx)
+	c := &conn{sql: sql, files: files, tables: map[string]*table{}}
+	if err := c.configure(policy, lockDeadline); err != nil {
+		return nil, errors.Join(err, sql.Close())
+	}
+	return c, nil
+}
+
+func (c *conn) configure(policy walPolicy, lockDeadline time.Time) (err error) {
+	if err := c.sql.BusyTimeout(time.Until(lockDeadline)); err != nil {
+		return err
+	}
+	if err := c.sql.Exec(settings); err != nil {
+		return err
+	}
+	if c.wal, err = startWAL(c.sql, policy); err != nil {
+		return err
+	}
+	return c.files.noteSidecars()
+}
+
+func (c *conn) transact(ctx context.Context, lockDeadline time.Time, work func(*conn) error) error {
+	c.sql.SetInterrupt(ctx)
+	if err := c.wal.checkpoint(ctx); err != nil {
+		return err
+	}
+	if err := c.sql.BusyTimeout(time.Until(lockDeadline)); err != nil {
+		return err
+	}
+	tx, err := c.sql.BeginImmediate()
+	if err != nil {
+		return err
+	}
+	if err = work(c); err == nil {
+		err = tx.Commit()
+	}
+	if err != nil {
+		return c.abort(tx, err)
+	}
+	if !c.files.inPlace() {
+		return errMoved
+	}
+	return nil
+}
+
+// abort undoes a transaction that failed with cause.
+func (c *conn) abort(tx sqlite3.Txn, cause error) error {
+	c.forgetTables() // The transaction may have created one.
+	if !c.sql.GetAutocommit() {
+		if err := tx.Rollback(); err != nil {
+			return err
+		}
+	}
+	if errors.Is(cause, sqlite3.CONSTRAINT) {
+		return weir.Reject(cause)
+	}
+	return cause
+}
+
+// table returns the named table ready for inserts. It needs a transaction, which
+// keeps the schema still.
+func (c *conn) table(name string) (*table, error) {
+	version, err := queryText(c.sql, `PRAGMA schema_version`)
+	if err != nil {
+		return nil, err
+	}
+	t := c.tables[name]
+	if version != c.schemaVersion || t == nil && len(c.tables) == maxTables {
+		c.forgetTables()
+		c.schemaVersion, t = version, nil
+	}
+	if t == nil {
+		if t, err = prepareTable(c.sql, name); err != nil {
+			return nil, fmt.Errorf("table %q: %w", name, err)
+		}
+		c.tables[name] = t
+	}
+	return t, nil
+}
+
+func (c *conn) forgetTables() {
+	for _, t := range c.tables {
+		t.close()
+	}
+	clear(c.tables)
+}
+
+func (c *conn) close() error {
+	c.sql.SetInterrupt(context.Background())
+	c.forgetTables()
+	if c.files.inPlace() || c.files.walTakenOver() {
+		return c.sql.Close()
+	}
+	// SQLite leaves the log of a moved database where it was. The old file would
+	// lack its last rows, and a new one at the path would be given the old pages.
+	return errors.Join(c.wal.empty(context.Background()), c.sql.Close(), c.files.removeOrphans())
+}
+
+// queryText returns the first value that query yields, or "" if there is none.
+func queryText(sql *sqlite3.Conn, query string, args ...string) (string, error) {
+	stmt, _, err := sql.Prepare(query)
+	if err != nil {
+		return "", err
+	}
+	defer stmt.Close()
+	for i, arg := range args {
+		if err := stmt.BindText(i+1, arg); err != nil {
+			return "", err
+		}
+	}
+	if !stmt.Step() {
+		return "", stmt.Err()
+	}
+	return stmt.ColumnText(0), stmt.Reset()
+}
