@@ -45,6 +45,7 @@ linters:
         engines:
           list-mode: lax
           files: ["${config-path}/journal/**", "${config-path}/deliver/**", "!$test"]
+          allow: [github.com/weirflow/weir/internal/disk$]
           deny:
             - {pkg: github.com/weirflow/weir/connect, desc: engines do not import edges}
             - {pkg: github.com/weirflow/weir/internal, desc: the library does not import the relay}
@@ -57,6 +58,7 @@ linters:
         edges:
           list-mode: lax
           files: ["${config-path}/connect/**", "!$test"]
+          allow: [github.com/weirflow/weir/internal/disk$]
           deny:
             - {pkg: github.com/weirflow/weir/internal, desc: the library does not import the relay}
   exclusions:

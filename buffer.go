@@ -44,9 +44,9 @@ type Batch struct {
 	// messages each time. A message's bytes may be reused once yield returns.
 	Messages iter.Seq2[Message, error]
 
-	// Producer, if not empty, makes a retry harmless: a batch whose Sequence is
-	// not above the producer's last stored one is not stored again. An
-	// idempotency key is a producer with a single batch.
+	// Producer, if not empty, makes a retry harmless: a batch whose Sequence has
+	// been stored is not stored again. A producer numbers its batches one after
+	// another. An idempotency key is a producer with a single batch.
 	Producer string
 	Sequence uint64
 }

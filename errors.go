@@ -11,9 +11,9 @@ var (
 	ErrClosed = errors.New("closed")
 	// ErrTooLarge marks something that could never fit, however long it waited.
 	ErrTooLarge = errors.New("too large")
-	// ErrConflict marks a batch that has the producer and sequence of an earlier
-	// one, and other messages.
-	ErrConflict = errors.New("already used for different messages")
+	// ErrConflict marks a batch that contradicts what its producer sent before:
+	// other messages under the same sequence, or a sequence that was passed over.
+	ErrConflict = errors.New("producer conflict")
 )
 
 // A BusyError asks the caller to slow down and try again.

@@ -1,0 +1,152 @@
+package journal
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/weirflow/weir"
+)
+
+// retryAfter is the hint in the journal's busy errors.
+const retryAfter = time.Second
+
+// pending is an append on its way to the disk.
+type pending struct {
+	messages iter.Seq2[weir.Message, error]
+	keyed    bool          // it has a producer
+	entry    producerEntry // its counts and offset are used with or without one
+	size     int64         // at most this much on disk
+
+	// The committer takes claimed to use messages, and Append takes it to give
+	// up. Whoever loses leaves the other alone.
+	claimed atomic.Bool
+	done    chan struct{}
+	receipt weir.Receipt
+	err     error
+}
+
+// Append stores batch whole or not at all, and returns once it is synced.
+//
+// When there is no room it does as [Config.Overflow] says; if that is to wait
+// and ctx ends first, it returns a [weir.BusyError] and has stored nothing. Once
+// writing has begun Append waits for the result, whatever becomes of ctx.
+func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	if batch.Messages == nil {
+		batch.Messages = weir.BatchOf().Messages
+	}
+	p := &pending{messages: batch.Messages, keyed: batch.Producer != "", done: make(chan struct{})}
+	if p.keyed {
+		p.entry = producerEntry{ID: producerIDOf(batch.Producer), Since: batch.Sequence, Sequence: batch.Sequence}
+	}
+	var err error
+	if p.entry.Digest, err = p.measure(); err != nil {
+		return weir.Receipt{}, err
+	}
+	if p.size+segmentHeaderSize > j.cfg.MaxSize {
+		return weir.Receipt{}, fmt.Errorf("%w: the batch takes %d bytes and the buffer holds %d", weir.ErrTooLarge, p.size, j.cfg.MaxSize)
+	}
+
+	j.mu.Lock()
+	if j.closed {
+		j.mu.Unlock()
+		return weir.Receipt{}, weir.ErrClosed
+	}
+	j.arrivals = append(j.arrivals, p)
+	j.mu.Unlock()
+	j.wakeCommitter()
+
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		if p.claim() {
+			j.wakeCommitter() // Those behind it may fit.
+			return weir.Receipt{}, j.gaveUp(context.Cause(ctx))
+		}
+		<-p.done
+	}
+	return p.receipt, p.err
+}
+
+func (j *Journal) gaveUp(cause error) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.blocked != nil {
+		cause = fmt.Errorf("%w (%w)", j.blocked, cause)
+	}
+	return weir.Busy(retryAfter, cause)
+}
+
+// measure sets the count and size, and returns a digest if there is a producer.
+// The first measuring is done by the caller of Append, in parallel with others.
+func (p *pending) measure() (digest uint64, err error) {
+	var (
+		count, records int64
+		hash           xxhash.Digest
+		prefix         = make([]byte, 0, 16)
+	)
+	hash.Reset()
+	for m, err := range p.messages {
+		if err != nil {
+			return 0, err
+		}
+		prefix = appendPrefix(prefix[:0], &m)
+		if n := m.Bytes(); n > MaxMessageBytes {
+			return 0, fmt.Errorf("%w: a message has %d bytes and the limit is %d", weir.ErrTooLarge, n, MaxMessageBytes)
+		}
+		if count++; count > math.MaxInt32 {
+			return 0, fmt.Errorf("%w: a batch has more than %d messages", weir.ErrTooLarge, math.MaxInt32)
+		}
+		records += int64(len(prefix) + len(m.Body))
+		if p.keyed {
+			_, _ = hash.Write(prefix) // Hashes do not fail.
+			_, _ = hash.Write(m.Body)
+		}
+	}
+	p.entry.Stored, p.size = uint32(count), 0
+	if count > 0 {
+		p.size = framedSize(records)
+	}
+	return hash.Sum64(), nil
+}
+
+// thin keeps one message in every sampleEvery, counting on from seen.
+func (p *pending) thin(seen uint64) error {
+	all, total := p.messages, p.entry.Stored
+	p.messages = func(yield func(weir.Message, error) bool) {
+		n := seen
+		for m, err := range all {
+			if (err != nil || n%sampleEvery == 0) && !yield(m, err) {
+				return
+			}
+			n++
+		}
+	}
+	_, err := p.measure()
+	p.entry.Dropped = total - p.entry.Stored
+	return err
+}
+
+func (p *pending) dropAll() {
+	p.entry.Stored, p.entry.Dropped, p.size = 0, p.entry.Stored+p.entry.Dropped, 0
+}
+
+func (p *pending) claim() bool { return p.claimed.CompareAndSwap(false, true) }
+
+// finish answers an append that the committer has claimed.
+func (p *pending) finish(receipt weir.Receipt, err error) {
+	p.receipt, p.err = receipt, err
+	close(p.done)
+}
+
+// answer finishes an append unless its caller has given up.
+func (p *pending) answer(receipt weir.Receipt, err error) {
+	if p.claim() {
+		p.finish(receipt, err)
+	}
+}

@@ -1,0 +1,231 @@
+package journal
+
+import (
+	"errors"
+	"io/fs"
+	"iter"
+	"sort"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// errEvicted says that a segment left the journal before it could be opened.
+var errEvicted = errors.New("segment was removed")
+
+// A cursor reads messages in order, and remembers where it stopped so that it
+// need not search again. It holds no open file between reads, which would pin
+// the space of a removed segment.
+type cursor struct {
+	j       *Journal
+	started bool
+	base    uint64   // of the segment that at lies in
+	at      position // the next frame to load
+	frame   frame    // the part of a loaded frame not yet returned
+	records []byte
+}
+
+// segmentAt returns the segment that holds offset, which is retained. It needs mu.
+func (j *Journal) segmentAt(offset uint64) segment {
+	return j.segments[sort.Search(len(j.segments), func(i int) bool { return j.segments[i].end > offset })]
+}
+
+// scan calls use with a scanner over seg.
+func (j *Journal) scan(seg segment, from position, use func(*scanner) error) error {
+	path := numberedPath(j.dir, seg.base, segmentSuffix)
+	file, err := j.fs.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		if seg.base < j.head.First {
+			return errEvicted
+		}
+		return &DamageError{Path: path, From: from.Offset, To: seg.end}
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	s := newScanner(file, saltFor(j.origin, seg.base), from, seg.size)
+	defer s.release()
+	return use(s)
+}
+
+// passDamage moves s past an invalid frame, and returns what was lost there.
+func (j *Journal) passDamage(s *scanner, seg segment) (*DamageError, error) {
+	from := s.at
+	if err := s.resync(seg.end); err != nil {
+		return nil, err
+	}
+	return &DamageError{Path: numberedPath(j.dir, seg.base, segmentSuffix), Byte: from.Byte, From: from.Offset, To: s.at.Offset}, nil
+}
+
+// read returns messages of seg from offset on: at least one, or an error.
+func (c *cursor) read(seg segment, offset uint64, limit weir.Size) (msgs []weir.Message, err error) {
+	if c.frame.offset != offset {
+		c.frame, c.records = frame{}, nil
+	}
+	if !c.started || c.base != seg.base || c.frame.count == 0 && c.at.Offset > offset {
+		c.started, c.base, c.at = true, seg.base, startOf(seg.base)
+	}
+	out := gathering{next: offset, end: seg.end, room: limit}
+	err = c.j.scan(seg, c.at, func(s *scanner) error {
+		for {
+			if err := c.decode(&out); err != nil || c.frame.count > 0 || out.next >= seg.end {
+				return err
+			}
+			if loaded, err := c.load(s, seg, &out); !loaded {
+				return err
+			}
+		}
+	})
+	if len(out.msgs) > 0 {
+		return out.msgs, nil // An error will come again.
+	}
+	return nil, err
+}
+
+// A gathering is the result of one read, in the making.
+type gathering struct {
+	msgs      []weir.Message
+	next, end uint64
+	room      weir.Size
+	slab      []byte
+}
+
+func (g *gathering) fits(bytes int) bool {
+	return len(g.msgs) == 0 || g.room.Count > 0 && g.room.Bytes >= bytes
+}
+
+// alloc returns memory for a payload. Small ones share an allocation.
+func (g *gathering) alloc(n int, available int64) []byte {
+	if n > frameTarget/8 {
+		return make([]byte, n)
+	}
+	if n > len(g.slab) {
+		g.slab = make([]byte, max(n, int(min(frameTarget, available, int64(g.room.Bytes)))))
+	}
+	payload := g.slab[:n:n]
+	g.slab = g.slab[n:]
+	return payload
+}
+
+// load reads the frame that holds out.next, unless out has no room for it.
+func (c *cursor) load(s *scanner, seg segment, out *gathering) (loaded bool, err error) {
+	for {
+		f, err := s.peek()
+		switch {
+		case err != nil:
+		case s.after(f).Offset <= out.next:
+			s.skip(f)
+			continue
+		case !out.fits(f.length - f.recordsAt() - f.count):
+			return false, nil
+		default:
+			payload := out.alloc(f.length, s.limit-s.at.Byte)
+			if err = s.read(f, payload); err == nil {
+				c.at, c.frame, c.records = s.at, f, payload[f.recordsAt():]
+				return true, nil
+			}
+		}
+		if !errors.Is(err, errInvalid) {
+			return false, err
+		}
+		damage, err := c.j.passDamage(s, seg)
+		if err != nil {
+			return false, err
+		}
+		if damage.To > out.next {
+			return false, damage
+		}
+	}
+}
+
+// decode moves as many messages as fit from the loaded frame to out.
+func (c *cursor) decode(out *gathering) error {
+	f := &c.frame
+	if f.count > 0 && out.msgs == nil {
+		likely := max(1, min(out.room.Count, out.room.Bytes/max(len(c.records)/f.count-2, 1)))
+		out.msgs = make([]weir.Message, 0, min(uint64(likely), out.end-out.next))
+	}
+	appended := time.Unix(0, f.time)
+	for ; f.count > 0; f.count, f.offset = f.count-1, f.offset+1 {
+		m := weir.Message{ID: weir.ID{Origin: c.j.origin, Offset: f.offset}, Offset: f.offset, Time: appended}
+		rest, ok := parseRecord(c.records, &m)
+		if !ok {
+			path := numberedPath(c.j.dir, c.base, segmentSuffix)
+			return &DamageError{Path: path, Byte: c.at.Byte - int64(len(c.records)), From: f.offset, To: c.at.Offset}
+		}
+		if f.offset == out.next {
+			bytes := m.Bytes()
+			if !out.fits(bytes) {
+				return nil
+			}
+			out.msgs = append(out.msgs, m)
+			out.room = weir.Size{Count: out.room.Count - 1, Bytes: out.room.Bytes - bytes}
+			out.next++
+		}
+		c.records = rest
+	}
+	c.records = nil
+	return nil
+}
+
+// Messages returns the messages from an offset, or from the oldest retained, to
+// the present end. It needs no named reader, and holds nothing back from retention.
+func (j *Journal) Messages(from uint64) iter.Seq2[weir.Message, error] {
+	return func(yield func(weir.Message, error) bool) {
+		c := cursor{j: j}
+		for offset, end := from, j.Stats().Next; ; {
+			j.mu.Lock()
+			if offset = max(offset, j.head.First); offset >= end {
+				j.mu.Unlock()
+				return
+			}
+			seg := j.segmentAt(offset)
+			j.mu.Unlock()
+
+			msgs, err := c.read(seg, offset, weir.Size{Count: int(min(1024, end-offset)), Bytes: 256 << 10})
+			if err != nil && !errors.Is(err, errEvicted) {
+				yield(weir.Message{}, err)
+				return
+			}
+			for _, m := range msgs {
+				if !yield(m, nil) {
+					return
+				}
+			}
+			offset += uint64(len(msgs))
+		}
+	}
+}
+
+// offsetAt returns the offset of the first message appended at t or later.
+func (j *Journal) offsetAt(t time.Time) (uint64, error) {
+	for {
+		j.mu.Lock()
+		i := sort.Search(len(j.segments), func(i int) bool { return !time.Unix(0, j.segments[i].time).Before(t) })
+		if i == len(j.segments) {
+			defer j.mu.Unlock()
+			return j.head.Synced.Offset, nil
+		}
+		seg := j.segments[i]
+		j.mu.Unlock()
+
+		var offset uint64
+		err := j.scan(seg, startOf(seg.base), func(s *scanner) error {
+			for offset = seg.base; offset < seg.end; offset = s.at.Offset {
+				f, err := s.peek()
+				if errors.Is(err, errInvalid) || err == nil && !time.Unix(0, f.time).Before(t) {
+					return nil // At damage, the reader is left to report it.
+				} else if err != nil {
+					return err
+				}
+				s.skip(f)
+			}
+			return nil
+		})
+		if !errors.Is(err, errEvicted) {
+			return offset, err
+		}
+	}
+}

@@ -1,0 +1,175 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// reader is an open named reader. A journal has the one partition 0.
+type reader struct {
+	j     *Journal
+	place *place
+
+	fetching sync.Mutex // guards cursor
+	cursor   cursor
+}
+
+// usable needs Journal.mu.
+func (r *reader) usable() error {
+	if r.j.closed || r.place.reader != r {
+		return weir.ErrClosed
+	}
+	return nil
+}
+
+func (r *reader) Wait(ctx context.Context) error {
+	_, _, _, err := r.await(ctx)
+	return err
+}
+
+// await waits for a message to fetch, and says where it is.
+func (r *reader) await(ctx context.Context) (segment, uint64, weir.Lease, error) {
+	j, p := r.j, r.place
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for {
+		if err := cmp.Or(r.usable(), context.Cause(ctx)); err != nil {
+			return segment{}, 0, weir.Lease{}, err
+		}
+		if offset := max(p.fetched, j.head.First); offset < j.head.Synced.Offset {
+			p.passEvicted(offset)
+			return j.segmentAt(offset), offset, p.lease(), nil
+		}
+		if j.changed == nil {
+			j.changed = make(chan struct{})
+		}
+		changed := j.changed
+		j.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		j.mu.Lock()
+	}
+}
+
+func (r *reader) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
+	for {
+		seg, offset, lease, err := r.await(ctx)
+		if err != nil {
+			return weir.Run{}, err
+		}
+		r.fetching.Lock()
+		msgs, err := r.cursor.read(seg, offset, limit)
+		r.fetching.Unlock()
+		if err != nil && !errors.Is(err, errEvicted) {
+			return weir.Run{}, err
+		}
+
+		r.j.mu.Lock()
+		current := err == nil && lease.Held() && r.place.fetched == offset
+		if current {
+			r.place.fetched += uint64(len(msgs))
+		}
+		r.j.mu.Unlock()
+		if current {
+			return weir.Run{Lease: lease, Messages: msgs}, nil
+		}
+	}
+}
+
+func (r *reader) Commit(_ context.Context, progress weir.Progress) error {
+	j, p := r.j, r.place
+	p.saving.Lock()
+	defer p.saving.Unlock()
+
+	j.mu.Lock()
+	err := r.usable()
+	stale := !progress.Lease.Held() || progress.Next <= p.mark.Next
+	if err == nil && !stale && progress.Next > p.fetched {
+		err = fmt.Errorf("cannot commit up to offset %d: only what is before %d was fetched", progress.Next, p.fetched)
+	}
+	m := p.advance(progress.Next)
+	j.mu.Unlock()
+	if err != nil || stale {
+		return err
+	}
+	if err := p.cell.save(m); err != nil {
+		return err
+	}
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	p.mark, p.hold = m, m.Next
+	p.gaps = slices.DeleteFunc(p.gaps, func(g gap) bool { return g.to <= m.Next })
+	j.wakeCommitter() // An append may be waiting for this room.
+	return nil
+}
+
+func (r *reader) SeekOffset(_ context.Context, partition int32, offset uint64) error {
+	j, p := r.j, r.place
+	p.saving.Lock()
+	defer p.saving.Unlock()
+
+	j.mu.Lock()
+	first, end := j.head.First, j.head.Synced.Offset
+	err := r.usable()
+	if err == nil && (partition != 0 || offset < first || offset > end) {
+		err = fmt.Errorf("cannot seek to offset %d of partition %d: the journal has offsets %d to %d of partition 0", offset, partition, first, end)
+	}
+	if err != nil {
+		j.mu.Unlock()
+		return err
+	}
+	p.hold = min(p.hold, offset)
+	m := p.mark
+	if offset > m.Next {
+		evicted := max(first, m.Next) - m.Next
+		m.Dropped += evicted
+		m.Skipped += offset - m.Next - evicted
+	}
+	m.Next, m.Skipped = offset, min(m.Skipped, offset-min(m.Dropped, offset))
+	j.mu.Unlock()
+
+	err = p.cell.save(m)
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err != nil {
+		return err // The lower hold stays, since the new mark may have reached the disk.
+	}
+	p.mark = m
+	p.restart()
+	j.notifyReaders()
+	j.wakeCommitter()
+	return nil
+}
+
+func (r *reader) SeekTime(ctx context.Context, t time.Time) error {
+	offset, err := r.j.offsetAt(t)
+	if err != nil {
+		return err
+	}
+	return r.SeekOffset(ctx, 0, offset)
+}
+
+func (r *reader) Close() error {
+	j, p := r.j, r.place
+	p.saving.Lock()
+	defer p.saving.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if p.reader == r {
+		p.reader = nil
+		p.restart()
+		j.notifyReaders()
+	}
+	return nil
+}

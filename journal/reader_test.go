@@ -1,0 +1,123 @@
+package journal
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/disk/disktest"
+)
+
+func TestReadersAdvanceIndependently(t *testing.T) {
+	fsys := disktest.New()
+	j := openOn(t, fsys, Config{MaxSize: 64 << 10})
+	fill(t, j, 10, 10, 100)
+	fast, slow := must(j.Reader("fast")), must(j.Reader("slow"))
+	checkRange(t, drain(t, j, fast), 0, 100)
+	commit(t, slow, must(slow.Fetch(t.Context(), weir.Size{Count: 25, Bytes: 1 << 20})))
+	must(slow.Fetch(t.Context(), everything)) // Fetched, and never committed.
+	check(t, j.Close())
+
+	j = openOn(t, fsys, Config{})
+	equal(t, "fast", j.Stats().Readers["fast"], ReaderStats{Position: 100, Done: 100})
+	equal(t, "slow", j.Stats().Readers["slow"], ReaderStats{Position: 25, Done: 25, Backlog: 75})
+	checkRange(t, drain(t, j, must(j.Reader("slow"))), 25, 100)
+}
+
+func TestReaderMisuseIsRefused(t *testing.T) {
+	j := openOn(t, disktest.New(), Config{})
+	fill(t, j, 1, 10, 10)
+	for _, name := range []string{"", ".hidden", "../up", "Upper", "a b"} {
+		if _, err := j.Reader(name); err == nil {
+			t.Errorf("the name %q was accepted", name)
+		}
+	}
+	r := must(j.Reader("r"))
+	_, second := j.Reader("r")
+	for what, err := range map[string]error{
+		"opening twice":                second,
+		"forgetting while open":        j.Forget("r"),
+		"committing what is unfetched": r.Commit(t.Context(), weir.Progress{Next: 5}),
+		"seeking past the end":         r.SeekOffset(t.Context(), 0, 11),
+		"seeking in another partition": r.SeekOffset(t.Context(), 1, 0),
+	} {
+		if err == nil {
+			t.Errorf("%s was allowed", what)
+		}
+	}
+
+	must(r.Fetch(t.Context(), everything))
+	check(t, r.Close())
+	if _, err := r.Fetch(t.Context(), everything); !errors.Is(err, weir.ErrClosed) {
+		t.Fatalf("got %v, want ErrClosed", err)
+	}
+	checkRange(t, drain(t, j, must(j.Reader("r"))), 0, 10)
+}
+
+func TestSeekOffset(t *testing.T) {
+	fsys := disktest.New()
+	j := openOn(t, fsys, Config{MaxSize: 2 << 20})
+	fill(t, j, 6, 100, 1000) // Several frames an append, and several segments.
+	r := must(j.Reader("r"))
+	for _, offset := range []uint64{599, 0, 333, 334, 332, 200, 45} {
+		check(t, r.SeekOffset(t.Context(), 0, offset))
+		checkRange(t, must(r.Fetch(t.Context(), weir.Size{Count: 1})).Messages, offset, offset+1)
+	}
+
+	stale := must(r.Fetch(t.Context(), everything))
+	check(t, r.SeekOffset(t.Context(), 0, 10))
+	equal(t, "lease held after a seek", stale.Lease.Held(), false)
+	must(r.Fetch(t.Context(), everything))
+	commit(t, r, stale)
+	equal(t, "position", openOn(t, fsys.Kill(), Config{}).Stats().Readers["r"].Position, 10)
+}
+
+func TestSeekTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys, start := disktest.New(), time.Now()
+		j := openOn(t, fsys, Config{MaxSize: 64 << 10})
+		for range 20 {
+			fill(t, j, 1, 10, 100)
+			time.Sleep(time.Second)
+		}
+		check(t, j.Close())
+
+		j = openOn(t, fsys, Config{})
+		r := must(j.Reader("r"))
+		for after, want := range map[time.Duration]uint64{
+			-time.Hour: 0, 0: 0, 1: 10, 4 * time.Second: 40, 7500 * time.Millisecond: 80, 19 * time.Second: 190, time.Hour: 200,
+		} {
+			check(t, r.SeekTime(t.Context(), start.Add(after)))
+			equal(t, "position for "+after.String(), j.Stats().Readers["r"].Position, want)
+		}
+	})
+}
+
+func TestSeekWakesAWaitingFetch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := openOn(t, disktest.New(), Config{})
+		fill(t, j, 1, 10, 10)
+		r := must(j.Reader("r"))
+		drain(t, j, r)
+		runs := make(chan weir.Run)
+		go func() { runs <- must(r.Fetch(t.Context(), everything)) }()
+		synctest.Wait()
+		check(t, r.SeekOffset(t.Context(), 0, 4))
+		checkRange(t, (<-runs).Messages, 4, 10)
+	})
+}
+
+func TestReadingABacklogReadsEachByteAboutOnce(t *testing.T) {
+	fsys := disktest.New()
+	j := openOn(t, fsys, Config{MaxSize: 32 << 20})
+	fill(t, j, 80, 500, 200)
+	r, before := must(j.Reader("r")), fsys.BytesRead()
+	for fetched := 0; fetched < 40_000; {
+		fetched += len(must(r.Fetch(t.Context(), weir.Size{Count: 4096, Bytes: 1 << 20})).Messages)
+	}
+	if read, size := fsys.BytesRead()-before, j.Stats().Size; read > size*5/4 {
+		t.Fatalf("read %d bytes of a log of %d", read, size)
+	}
+}

@@ -1,0 +1,135 @@
+package journal
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// A record is one message. Most are only a body, and cost a byte or two more:
+//
+//	uvarint(body length << 1 | has extras) | extras | body
+//
+// Extras are a byte of flags and then, in this order, the parts that it names.
+// A string is a uvarint length and that many bytes.
+const (
+	hasID      = 1 << iota // origin, partition u32, offset u64
+	hasTime                // Unix seconds i64, nanoseconds u32
+	hasKey                 // string
+	hasHeaders             // uvarint count, then a name and a value for each
+)
+
+func extrasOf(m *weir.Message) (flags byte) {
+	if m.ID != (weir.ID{}) {
+		flags |= hasID
+	}
+	if !m.Time.IsZero() {
+		flags |= hasTime
+	}
+	if m.Key != nil {
+		flags |= hasKey
+	}
+	if len(m.Headers) > 0 {
+		flags |= hasHeaders
+	}
+	return flags
+}
+
+// appendPrefix appends all of m's record but the body.
+func appendPrefix(b []byte, m *weir.Message) []byte {
+	flags := extrasOf(m)
+	if flags == 0 {
+		return binary.AppendUvarint(b, uint64(len(m.Body))<<1)
+	}
+	b = append(binary.AppendUvarint(b, uint64(len(m.Body))<<1|1), flags)
+	if flags&hasID != 0 {
+		b = append(b, m.ID.Origin[:]...)
+		b = order.AppendUint64(order.AppendUint32(b, uint32(m.ID.Partition)), m.ID.Offset)
+	}
+	if flags&hasTime != 0 {
+		b = order.AppendUint32(order.AppendUint64(b, uint64(m.Time.Unix())), uint32(m.Time.Nanosecond()))
+	}
+	if flags&hasKey != 0 {
+		b = appendString(b, m.Key)
+	}
+	if flags&hasHeaders != 0 {
+		b = binary.AppendUvarint(b, uint64(len(m.Headers)))
+		for _, h := range m.Headers {
+			b = appendString(appendString(b, h.Name), h.Value)
+		}
+	}
+	return b
+}
+
+func appendString[S string | []byte](b []byte, s S) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
+}
+
+// parseRecord sets the parts of m that the record at the front of b has, and
+// returns what follows it. The key and the body share b's memory.
+func parseRecord(b []byte, m *weir.Message) (rest []byte, ok bool) {
+	d := decoder{rest: b}
+	size := d.uvarint()
+	if size&1 != 0 {
+		d.extras(m)
+	}
+	m.Body = d.take(size >> 1)
+	return d.rest, !d.short
+}
+
+// A decoder reads fields from a buffer, and notes if it runs out.
+type decoder struct {
+	rest  []byte
+	short bool
+}
+
+func (d *decoder) extras(m *weir.Message) {
+	flags := d.fixed(1)[0]
+	if flags&hasID != 0 {
+		b := d.fixed(28)
+		m.ID = weir.ID{Origin: weir.Origin(b), Partition: int32(order.Uint32(b[16:])), Offset: order.Uint64(b[20:])}
+	}
+	if flags&hasTime != 0 {
+		b := d.fixed(12)
+		m.Time = time.Unix(int64(order.Uint64(b)), int64(order.Uint32(b[8:])))
+	}
+	if flags&hasKey != 0 {
+		m.Key = d.string()
+	}
+	if flags&hasHeaders != 0 {
+		for n := d.uvarint(); n > 0 && !d.short; n-- {
+			m.Headers = append(m.Headers, weir.Header{Name: string(d.string()), Value: string(d.string())})
+		}
+	}
+}
+
+func (d *decoder) uvarint() uint64 {
+	value, n := binary.Uvarint(d.rest)
+	if n <= 0 {
+		d.short = true
+		return 0
+	}
+	d.rest = d.rest[n:]
+	return value
+}
+
+func (d *decoder) take(n uint64) []byte {
+	if n > uint64(len(d.rest)) {
+		d.short = true
+		return nil
+	}
+	b := d.rest[:n:n]
+	d.rest = d.rest[n:]
+	return b
+}
+
+func (d *decoder) string() []byte { return d.take(d.uvarint()) }
+
+// fixed is take for a field that is parsed before anyone checks short.
+func (d *decoder) fixed(n uint64) []byte {
+	if b := d.take(n); b != nil {
+		return b
+	}
+	return make([]byte, n)
+}

@@ -1,0 +1,54 @@
+package journal
+
+// Stats is a consistent snapshot of a journal. Its counts are of messages, and
+// last for the life of the directory.
+type Stats struct {
+	// First is the oldest offset retained. Next is the offset of the next message,
+	// and so the number ever stored.
+	First, Next uint64
+	// Dropped counts what the overflow policy turned away, and Evicted what it
+	// removed before every reader had committed it.
+	Dropped, Evicted uint64
+	// Size is the bytes of log on disk, out of MaxSize.
+	Size, MaxSize int64
+	// Blocked is why appends lately waited or failed: [ErrFull], [ErrDiskFull] or
+	// an I/O error. It is nil when they flow.
+	Blocked error
+	Readers map[string]ReaderStats
+}
+
+// ReaderStats accounts for every message ever stored, as one reader sees it:
+// Done + Backlog + Dropped + Skipped = [Stats.Next].
+type ReaderStats struct {
+	// Position is the offset that the reader has committed up to.
+	Position uint64
+	// Done was fetched and committed, and Backlog is yet to be.
+	Done, Backlog uint64
+	// Dropped was evicted before the reader fetched it.
+	Dropped uint64
+	// Skipped was gone before the reader was made, or was passed by a seek.
+	Skipped uint64
+}
+
+// Stats returns a snapshot.
+func (j *Journal) Stats() Stats {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	h := &j.head
+	stats := Stats{
+		First: h.First, Next: h.Synced.Offset, Dropped: h.Dropped, Evicted: h.Evicted,
+		Size: j.size, MaxSize: j.cfg.MaxSize, Blocked: j.blocked,
+		Readers: make(map[string]ReaderStats, len(j.readers)),
+	}
+	for name, p := range j.readers {
+		r := ReaderStats{
+			Position: p.mark.Next,
+			Done:     p.mark.Next - p.mark.Dropped - p.mark.Skipped,
+			Dropped:  p.advance(p.fetched).Dropped + h.First - min(h.First, p.fetched),
+			Skipped:  p.mark.Skipped,
+		}
+		r.Backlog = stats.Next - r.Done - r.Dropped - r.Skipped
+		stats.Readers[name] = r
+	}
+	return stats
+}

@@ -1,0 +1,155 @@
+package journal
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/disk"
+)
+
+// flushAt is how much a writer gathers for one write call.
+const flushAt = 256 << 10
+
+// Writers borrow a buffer for each commit, so an idle journal holds none.
+var writeBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+var errUnsteady = errors.New("the batch yielded different messages when ranged over again")
+
+// A writer adds frames to a new segment. A segment has one writer in its life,
+// which only moves forward, so no stale frame can lie ahead of a fresh one.
+type writer struct {
+	file      disk.File
+	salt      salt
+	base      uint64
+	opened    int64 // Unix nanoseconds
+	allocated int64
+	synced    position
+	flushed   position // buf goes here
+	next      uint64   // the offset of the next message
+	buf       []byte
+}
+
+func createWriter(fsys disk.FS, dir string, header segmentHeader, now int64) (*writer, error) {
+	path := numberedPath(dir, header.Base, segmentSuffix)
+	file, err := fsys.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, err = file.WriteAt(seal(nil, &header), 0); err == nil {
+		err = file.Sync()
+	}
+	if err == nil {
+		err = fsys.SyncDir(dir)
+	}
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	start := startOf(header.Base)
+	return &writer{
+		file: file, salt: saltFor(header.Origin, header.Base), base: header.Base, opened: now,
+		allocated: start.Byte, synced: start, flushed: start, next: header.Base,
+	}, nil
+}
+
+// commit writes and syncs the appends, and gives each its offset. After an
+// error the writer must not be used again: the kernel may have dropped the
+// pages that it failed to write, and would report the next sync as a success.
+func (w *writer) commit(appends []*pending, now int64) error {
+	borrowed := writeBuffers.Get().(*[]byte)
+	w.buf = (*borrowed)[:0]
+	defer func() {
+		if cap(w.buf) <= 8*flushAt {
+			*borrowed = w.buf
+		}
+		w.buf = nil
+		writeBuffers.Put(borrowed)
+	}()
+
+	for _, p := range appends {
+		p.entry.Offset = w.next
+		if err := w.write(p, now); err != nil {
+			return err
+		}
+	}
+	if err := w.flush(); err != nil {
+		return err
+	}
+	if err := w.file.Sync(); err != nil {
+		return err
+	}
+	w.synced = w.flushed
+	return nil
+}
+
+func (w *writer) write(p *pending, now int64) error {
+	left := int(p.entry.Stored)
+	if left == 0 {
+		return nil
+	}
+	f, start := w.beginFrame(now)
+	if p.keyed {
+		f.flags |= flagProducer
+		w.buf = p.entry.appendTo(w.buf)
+	}
+	for m, err := range p.messages {
+		if err != nil {
+			return err
+		}
+		if left == 0 {
+			return errUnsteady
+		}
+		w.add(&m)
+		f.count++
+		if left--; left == 0 {
+			f.flags |= flagLast
+		} else if len(w.buf)-start < frameHeaderSize+frameTarget {
+			continue
+		}
+		finishFrame(w.buf[start:], f, w.salt, w.flushed.Byte+int64(start))
+		if len(w.buf) >= flushAt {
+			if err := w.flush(); err != nil {
+				return err
+			}
+		}
+		if left > 0 {
+			f, start = w.beginFrame(now)
+		}
+	}
+	if left > 0 {
+		return errUnsteady
+	}
+	return nil
+}
+
+func (w *writer) beginFrame(now int64) (f frame, start int) {
+	start = len(w.buf)
+	w.buf = slices.Grow(w.buf, frameHeaderSize)[:start+frameHeaderSize]
+	return frame{offset: w.next, time: now}, start
+}
+
+func (w *writer) add(m *weir.Message) {
+	w.buf = append(appendPrefix(w.buf, m), m.Body...)
+	w.next++
+}
+
+func (w *writer) flush() error {
+	if len(w.buf) == 0 {
+		return nil
+	}
+	if _, err := w.file.WriteAt(w.buf, w.flushed.Byte); err != nil {
+		return err
+	}
+	w.flushed = position{w.flushed.Byte + int64(len(w.buf)), w.next}
+	w.buf = w.buf[:0]
+	return nil
+}
+
+// close gives back what lies past the synced frames. Nothing depends on that
+// succeeding: a segment ends where the next one begins.
+func (w *writer) close() {
+	_ = w.file.Truncate(w.synced.Byte)
+	w.file.Close()
+}
