@@ -56,3 +56,9 @@ func SizeOf(msgs []Message) Size {
 	}
 	return size
 }
+
+// Add returns the size of two groups together.
+func (s Size) Add(other Size) Size { return Size{s.Count + other.Count, s.Bytes + other.Bytes} }
+
+// Within reports whether s exceeds limit in neither count nor bytes.
+func (s Size) Within(limit Size) bool { return s.Count <= limit.Count && s.Bytes <= limit.Bytes }
