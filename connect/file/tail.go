@@ -3,6 +3,7 @@ package file
 import (
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -46,8 +47,8 @@ func afterLast(r io.ReaderAt, end int64, match func(byte) bool) (int64, error) {
 		} else if err != nil {
 			return 0, err
 		}
-		for i := len(block) - 1; i >= 0; i-- {
-			if match(block[i]) {
+		for i, b := range slices.Backward(block) {
+			if match(b) {
 				return end + int64(i) + 1, nil
 			}
 		}

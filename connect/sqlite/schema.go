@@ -38,3 +38,12 @@ func ensureTable(sql *sqlite3.Conn, name string) error {
 	}
 	return err
 }
+
+// insertVerb returns the cheapest way to begin an insert. OR FAIL spares SQLite
+// the means to undo each statement, which a write that is undone whole does not
+// need. But it would overrule the user's own conflict clauses, in triggers too.
+func insertVerb(sql *sqlite3.Conn, name string) (string, error) {
+	return queryText(sql, `
+		SELECT iif(count(*), 'INSERT', 'INSERT OR FAIL') FROM sqlite_schema
+		WHERE tbl_name = ? COLLATE NOCASE AND (type = 'trigger' OR sql LIKE '%CONFLICT%')`, name)
+}

@@ -37,6 +37,18 @@ func TestColumns(t *testing.T) {
 	}
 }
 
+func TestEachRowHasItsOwnTime(t *testing.T) {
+	path := tempPath(t)
+	msgs := events(0, 3*groupRows+1)
+	var want []string
+	for i := range msgs {
+		msgs[i].Time = time.Unix(int64(i/7%3), 0)
+		want = append(want, strconv.Itoa(i/7%3))
+	}
+	must(t, newSink(t, path, SinkConfig{}).Write(t.Context(), msgs))
+	wantColumn(t, path, `SELECT unixepoch(received_at) FROM events ORDER BY rowid`, want...)
+}
+
 func TestEachIDOnce(t *testing.T) {
 	path := tempPath(t)
 	sink := newSink(t, path, SinkConfig{})

@@ -16,8 +16,8 @@ import (
 const (
 	// One statement inserts groupRows rows, unless their bodies, which it copies,
 	// come to more than groupBytes.
-	groupRows  = 128
-	groupBytes = 512 << 10
+	groupRows  = 64
+	groupBytes = 256 << 10
 
 	timeLayout = "2006-01-02T15:04:05.000Z"
 )
@@ -27,16 +27,14 @@ type table struct {
 	sql                          *sqlite3.Conn
 	insertOne, insertGroup, find *sqlite3.Stmt
 
-	id       []byte
-	time     time.Time
-	timeText []byte // Of time, which the messages of one request share.
+	scratch []byte
 }
 
 func prepareTable(sql *sqlite3.Conn, name string) (*table, error) {
 	if err := ensureTable(sql, name); err != nil {
 		return nil, err
 	}
-	var err error
+	verb, err := insertVerb(sql, name)
 	prepare := func(query string) (stmt *sqlite3.Stmt) {
 		if err == nil {
 			stmt, _, err = sql.Prepare(query)
@@ -46,8 +44,8 @@ func prepareTable(sql *sqlite3.Conn, name string) (*table, error) {
 	quoted := sqlite3.QuoteIdentifier(name)
 	t := &table{
 		sql:         sql,
-		insertOne:   prepare(insertQuery(quoted, 1)),
-		insertGroup: prepare(insertQuery(quoted, groupRows)),
+		insertOne:   prepare(insertQuery(verb, quoted, 1)),
+		insertGroup: prepare(insertQuery(verb, quoted, groupRows)),
 		find:        prepare(`SELECT 1 FROM ` + quoted + ` WHERE id = ?`),
 	}
 	if err != nil {
@@ -57,11 +55,12 @@ func prepareTable(sql *sqlite3.Conn, name string) (*table, error) {
 	return t, nil
 }
 
-// insertQuery takes the stream, and then an id, a time and a body for each row.
-// It passes over only a repeated id, where OR IGNORE would hide any refusal.
-func insertQuery(table string, rows int) string {
-	values := strings.Repeat(",(?1,?,?,?)", rows)[1:]
-	return `INSERT INTO ` + table + ` (stream, id, received_at, body) VALUES ` + values + ` ON CONFLICT (id) DO NOTHING`
+// insertQuery takes the stream and a time, and then an id, a time and a body for
+// each row. Binding text is dear, so a row's time is NULL if it is the common one.
+// The query passes over only a repeated id, where OR IGNORE would hide any refusal.
+func insertQuery(verb, table string, rows int) string {
+	values := `(?1,?3,coalesce(?4,?2),?5)` + strings.Repeat(`,(?1,?,coalesce(?,?2),?)`, rows-1)
+	return verb + ` INTO ` + table + ` (stream, id, received_at, body) VALUES ` + values + ` ON CONFLICT (id) DO NOTHING`
 }
 
 func (t *table) close() {
@@ -86,18 +85,8 @@ func (t *table) insert(stream string, msgs []weir.Message) error {
 }
 
 func (t *table) run(stmt *sqlite3.Stmt, stream string, msgs []weir.Message) error {
-	if err := stmt.BindText(1, stream); err != nil {
+	if err := t.bind(stmt, stream, msgs); err != nil {
 		return err
-	}
-	for i := range msgs {
-		m, param := &msgs[i], 2+3*i
-		if err := cmp.Or(
-			stmt.BindText(param, t.formatID(m.ID)),
-			stmt.BindText(param+1, t.formatTime(m.Time)),
-			stmt.BindText(param+2, borrow(m.Body)),
-		); err != nil {
-			return err
-		}
 	}
 	switch err := stmt.Exec(); {
 	case errors.Is(err, sqlite3.ERROR):
@@ -111,6 +100,21 @@ func (t *table) run(stmt *sqlite3.Stmt, stream string, msgs []weir.Message) erro
 	default:
 		return nil
 	}
+}
+
+func (t *table) bind(stmt *sqlite3.Stmt, stream string, msgs []weir.Message) error {
+	common := msgs[0].Time
+	err := cmp.Or(stmt.BindText(1, stream), stmt.BindText(2, t.formatTime(common)))
+	for i := 0; i < len(msgs) && err == nil; i++ {
+		m, param := &msgs[i], 3+3*i
+		if m.Time.Equal(common) {
+			err = stmt.BindNull(param + 1)
+		} else {
+			err = stmt.BindText(param+1, t.formatTime(m.Time))
+		}
+		err = cmp.Or(err, stmt.BindText(param, t.formatID(m.ID)), stmt.BindText(param+2, borrow(m.Body)))
+	}
+	return err
 }
 
 // confirm checks that the rows that an insert passed over were repeats.
@@ -130,17 +134,15 @@ func (t *table) confirm(msgs []weir.Message) error {
 	return nil
 }
 
-// formatID returns text that is good until the next call, as does formatTime.
+// formatID and formatTime return text that is good until either is called again.
 func (t *table) formatID(id weir.ID) string {
-	t.id = id.AppendTo(t.id[:0])
-	return borrow(t.id)
+	t.scratch = id.AppendTo(t.scratch[:0])
+	return borrow(t.scratch)
 }
 
 func (t *table) formatTime(at time.Time) string {
-	if t.timeText == nil || !at.Equal(t.time) {
-		t.time, t.timeText = at, at.UTC().AppendFormat(t.timeText[:0], timeLayout)
-	}
-	return borrow(t.timeText)
+	t.scratch = at.UTC().AppendFormat(t.scratch[:0], timeLayout)
+	return borrow(t.scratch)
 }
 
 // borrow views b as a string for BindText, which copies it. The driver's
