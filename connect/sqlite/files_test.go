@@ -40,6 +40,14 @@ func TestSymbolicLink(t *testing.T) {
 	wantRows(t, target, events(0, 2))
 }
 
+// replace puts at path another database, which holds event 2.
+func replace(t *testing.T, path string) {
+	other := newSink(t, path+".new", SinkConfig{})
+	must(t, other.Write(t.Context(), events(2, 3)))
+	must(t, other.db.Close())
+	must(t, os.Rename(path+".new", path))
+}
+
 func TestFilesMovedWhileRunning(t *testing.T) {
 	remove := func(suffixes ...string) func(*testing.T, string) {
 		return func(t *testing.T, path string) {
@@ -56,12 +64,7 @@ func TestFilesMovedWhileRunning(t *testing.T) {
 		"all removed":      {remove("", "-wal", "-shm"), 3},
 		"log removed":      {remove("-wal"), 0},
 		"index removed":    {remove("-shm"), 0},
-		"replaced": {func(t *testing.T, path string) {
-			other := newSink(t, path+".new", SinkConfig{})
-			must(t, other.Write(t.Context(), events(2, 3)))
-			must(t, other.db.Close())
-			must(t, os.Rename(path+".new", path))
-		}, 2},
+		"replaced":         {replace, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := tempPath(t)
@@ -85,15 +88,15 @@ func TestRenamedDatabaseKeepsItsRows(t *testing.T) {
 	wantRows(t, path, events(3, 6))
 }
 
-func TestRemovedWhileAnotherProgramHasItOpen(t *testing.T) {
+func TestReplacedWhileAnotherProgramHasItOpen(t *testing.T) {
 	path := tempPath(t)
 	sink := newSink(t, path, SinkConfig{})
 	must(t, sink.Write(t.Context(), events(0, 3)))
 	sink.db.conn.wal.policy.readerWait = 0
 	must(t, otherProgram(t, path).Exec(`BEGIN; SELECT count(*) FROM events`))
-	must(t, os.Remove(path))
+	replace(t, path)
 	must(t, sink.Write(t.Context(), events(3, 6)))
-	wantRows(t, path, events(3, 6))
+	wantRows(t, path, events(2, 6))
 }
 
 func TestRemovedDuringAWrite(t *testing.T) {
