@@ -94,6 +94,7 @@ func TestReplacedWhileAnotherProgramHasItOpen(t *testing.T) {
 	must(t, sink.Write(t.Context(), events(0, 3)))
 	sink.db.conn.wal.policy.readerWait = 0
 	must(t, otherProgram(t, path).Exec(`BEGIN; SELECT count(*) FROM events`))
+	must(t, sink.Write(t.Context(), events(10, 11))) // Stuck in the log, behind the reader.
 	replace(t, path)
 	must(t, sink.Write(t.Context(), events(3, 6)))
 	wantRows(t, path, events(2, 6))
