@@ -3,13 +3,15 @@ package limit
 import (
 	"cmp"
 	"context"
+	"math"
 	"math/rand/v2"
 	"time"
 
 	"github.com/weirflow/weir"
 )
 
-// Backoff spaces out attempts. The zero value starts at 100 ms and doubles up to 30 s.
+// Backoff spaces out attempts. The zero value starts at 100 ms and doubles up
+// to 30 s. Each delay is drawn at random from the upper half of its step.
 type Backoff struct {
 	Initial time.Duration
 	Max     time.Duration
@@ -18,22 +20,26 @@ type Backoff struct {
 // Delay returns how long to wait after the given number of failures in a row,
 // the last of which was cause. It is never less than a busy error asks for.
 func (b Backoff) Delay(failures int, cause error) time.Duration {
-	delay, ceiling := cmp.Or(b.Initial, 100*time.Millisecond), cmp.Or(b.Max, 30*time.Second)
+	delay := cmp.Or(max(0, b.Initial), 100*time.Millisecond)
+	ceiling := min(cmp.Or(max(0, b.Max), 30*time.Second), forever)
 	for ; failures > 1 && delay < ceiling; failures-- {
 		delay *= 2
 	}
 	delay = min(delay, ceiling)
 	asked, _ := weir.RetryAfter(cause)
 	// Jitter goes on top of the hint too: callers told the same time must not return together.
-	return max(delay/2, asked) + rand.N(delay/2+1)
+	least := max(delay/2, asked)
+	return least + min(rand.N(delay/2+1), math.MaxInt64-least)
 }
 
 // Wait sleeps for [Backoff.Delay], or returns the cause of ctx ending first.
 func (b Backoff) Wait(ctx context.Context, failures int, cause error) error {
-	timer := time.NewTimer(b.Delay(failures, cause))
-	defer timer.Stop()
+	return sleep(ctx, b.Delay(failures, cause))
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

@@ -3,7 +3,6 @@ package limit
 import (
 	"context"
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,25 +32,6 @@ type Rate struct {
 	waiting atomic.Int64  // The weight of all waiters.
 }
 
-// A bucket is one setting of a Rate. Its whole state is the time at which it
-// will be full again, so taking from it is one compare-and-swap.
-type bucket struct {
-	perSecond, burst float64
-	interval         float64       // Nanoseconds a unit.
-	depth            time.Duration // The cost of a whole burst.
-	replaced         chan struct{}
-
-	_      [64]byte // Keeps writes to fullAt from evicting the fields above.
-	fullAt atomic.Int64
-}
-
-const (
-	// retired in fullAt sends callers to the bucket's successor.
-	retired = math.MinInt64
-	// forever is decades, yet a sum of a few does not overflow.
-	forever = 1 << 60
-)
-
 // NewRate returns a limiter whose bucket is full.
 func NewRate(cfg RateConfig) (*Rate, error) {
 	b, err := newBucket(cfg)
@@ -61,42 +41,6 @@ func NewRate(cfg RateConfig) (*Rate, error) {
 	r := &Rate{clock: newClock(), turn: make(chan struct{}, 1)}
 	r.bucket.Store(b)
 	return r, nil
-}
-
-func newBucket(cfg RateConfig) (*bucket, error) {
-	switch {
-	case !(cfg.PerSecond > 0):
-		return nil, fmt.Errorf("limit: PerSecond must be above zero, not %v", cfg.PerSecond)
-	case cfg.Burst < 0:
-		return nil, fmt.Errorf("limit: negative Burst %d", cfg.Burst)
-	}
-	b := &bucket{perSecond: cfg.PerSecond, burst: float64(cfg.Burst), replaced: make(chan struct{})}
-	if cfg.Burst == 0 {
-		b.burst = min(max(1, math.Floor(cfg.PerSecond/10)), forever)
-	}
-	b.interval = min(float64(time.Second)/cfg.PerSecond, forever)
-	b.depth = b.cost(b.burst)
-	return b, nil
-}
-
-func (b *bucket) cost(units float64) time.Duration {
-	if cost := units * b.interval; cost < forever {
-		return time.Duration(cost)
-	}
-	return forever
-}
-
-// spent returns how many units the bucket is short of full.
-func (b *bucket) spent(fullAt, now time.Duration) float64 {
-	if fullAt <= now || b.interval == 0 {
-		return 0
-	}
-	return float64(fullAt-now) / b.interval
-}
-
-// due returns the time from which a cost can be paid.
-func (b *bucket) due(fullAt, cost time.Duration) time.Duration {
-	return fullAt - max(0, b.depth-cost)
 }
 
 // load returns the current bucket and the time at which it will be full.
@@ -114,14 +58,15 @@ func (r *Rate) load() (*bucket, time.Duration) {
 
 // take pays for n units, or returns how long until b can. The payment is dated
 // from the caller's arrival, so that a timer that fires late does not lower the rate.
-func (r *Rate) take(n int, arrived, now time.Duration) (b *bucket, wait time.Duration) {
+func (r *Rate) take(n int, arrived time.Duration) (b *bucket, wait time.Duration) {
 	for {
 		b, fullAt := r.load()
+		now := r.clock.now() // After the load: an older time would refuse units that are there.
 		cost := b.cost(float64(n))
-		if wait := b.due(fullAt, cost) - now; wait > 0 && b.interval > 0 {
+		if wait := b.due(fullAt, cost) - now; wait > 0 {
 			return b, wait
 		}
-		if b.fullAt.CompareAndSwap(int64(fullAt), int64(max(fullAt, arrived)+cost)) {
+		if b.fullAt.CompareAndSwap(int64(fullAt), int64(max(fullAt, min(arrived, now))+cost)) {
 			return b, 0
 		}
 	}
@@ -132,8 +77,7 @@ func (r *Rate) Allow(n int) bool {
 	if n <= 0 || r.waiting.Load() != 0 {
 		return n == 0
 	}
-	now := r.clock.now()
-	_, wait := r.take(n, now, now)
+	_, wait := r.take(n, forever)
 	return wait == 0
 }
 
@@ -157,7 +101,7 @@ func (r *Rate) Wait(ctx context.Context, n int) error {
 	case <-ctx.Done():
 	}
 	for ctx.Err() == nil {
-		b, wait := r.take(n, arrived, r.clock.now())
+		b, wait := r.take(n, arrived)
 		if wait == 0 {
 			return nil
 		}
@@ -179,8 +123,8 @@ func (r *Rate) Delay(n int) time.Duration {
 	return max(0, b.due(fullAt, b.cost(float64(max(0, n))))-now)
 }
 
-// Set changes the limit at once, also for callers who are already waiting. What
-// has been spent from the bucket stays spent, and refills at the new rate.
+// Set changes the limit at once, also for callers who are already waiting. The
+// bucket keeps what it holds or owes, and refills at the new rate.
 func (r *Rate) Set(cfg RateConfig) error {
 	next, err := newBucket(cfg)
 	if err != nil {
@@ -195,15 +139,6 @@ func (r *Rate) Set(cfg RateConfig) error {
 	r.bucket.Store(next)
 	close(old.replaced)
 	return nil
-}
-
-// carry returns how much of what was spent from old counts as spent from b. A
-// change of burst neither grants units nor turns an empty bucket into a debt.
-func (b *bucket) carry(old *bucket, spent float64) float64 {
-	if spent == 0 {
-		return 0
-	}
-	return max(0, b.burst-(old.burst-spent))
 }
 
 // RateStats is a snapshot of a [Rate].

@@ -132,18 +132,21 @@ func (q *Queue[T]) accept(l *lane[T], producer *waiter[T]) {
 }
 
 func (q *Queue[T]) putBatch(ctx context.Context, l *lane[T], items []T) (int, error) {
-	n := 0
+	n, dropping := 0, false
 	for n < len(items) {
 		if ctx.Err() != nil {
 			return n, context.Cause(ctx)
 		}
-		run := q.putRun(l, items[n:])
+		run := 0
+		if !dropping {
+			run = q.putRun(l, items[n:])
+		}
 		if run == 0 {
 			// Waiting, dropping and failing are done one item at a time.
 			if err := q.put(ctx, l, items[n], true); err != nil {
 				return n, err
 			}
-			run = 1
+			run, dropping = 1, l.overflow != Block
 		}
 		n += run
 	}

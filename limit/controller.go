@@ -1,0 +1,196 @@
+package limit
+
+import (
+	"math"
+	"time"
+)
+
+// A controller finds a server's capacity. It has three rules, fastest first.
+//
+// A failure lowers the limit at once: see [brake].
+//
+// Each window of samples is compared with the baseline. The limit is cut to fit
+// if latency or failures have risen, and raised in growing steps if they have not.
+//
+// The baseline is changed only by a probe: see probe.go. It therefore cannot
+// drift upwards while the server is overloaded, however long that lasts.
+type controller struct {
+	limits span[float64]
+	limit  int     // The whole part of target, less withheld.
+	target float64 // Fractional, so that small steps add up.
+
+	brake brake
+
+	settling int // Samples to skip, as they began under an earlier limit.
+	window   window
+	history  history
+	baseline baseline
+
+	step     float64 // The next raise, as a fraction of target.
+	hold     float64 // Samples to go before a raise is tried after failures.
+	strained bool    // The last window called for a cut.
+
+	probeGap, untilProbe int     // In windows.
+	before               reading // What a probe is compared with. Zero unless probing.
+}
+
+const (
+	// A window has at least a round trip's samples and these minimums, and then
+	// stays open until its mean is known to within precision, or to maxSamples.
+	minSamples, maxSamples = 10, 2000
+	minWindow              = 20 * time.Millisecond
+	precision              = 0.03
+	// roughly is precision enough to see a doubling or a halving.
+	roughly = 0.15
+	// firstSamples is for the first window, when nothing is known of the tail.
+	firstSamples = 30
+	// failureSamples is enough to tell a share of failures from chance.
+	failureSamples = 200
+
+	minStep, maxStep = 0.1, 1.0
+	// deepestCut bounds the harm that one bad window, such as a pause, can do.
+	deepestCut = 0.3
+	// holdRounds is the round trips from a failed raise to the next. A raise
+	// wastes a tenth of one, so about 1 attempt in 200 is spent on trying.
+	holdRounds = 20
+)
+
+func newController(limits span[int]) controller {
+	c := controller{limits: span[float64]{min: float64(limits.min), max: float64(min(limits.max, math.MaxInt32))}, step: maxStep, probeGap: minProbeGap}
+	c.aim(float64(limits.initial))
+	c.settling = c.limit
+	return c
+}
+
+func (c *controller) aim(target float64) {
+	c.target, c.brake.withheld = c.limits.clamp(target), 0
+	c.limit = int(c.target)
+}
+
+func (c *controller) observe(s sample) {
+	switch s.result {
+	case irrelevant:
+		return
+	case abandoned:
+		// Its latency is only a lower bound. If that is already high it counts, or
+		// a server so slow that every caller gave up would yield no samples.
+		if c.baseline.latency > 0 && float64(s.latency) < 2*c.baseline.latency {
+			return
+		}
+		if c.baseline.latency == 0 {
+			s.result = failed
+		}
+	}
+	c.react(s)
+	if c.settling > 0 {
+		c.settling--
+		c.window.opened = s.ended
+		return
+	}
+	c.window.add(s)
+	if s.ended-c.window.opened < minWindow || c.window.size() < max(minSamples, c.target) {
+		return
+	}
+	if r := c.window.read(c.target, c.history.scatter); c.conclusive(r, s) {
+		c.history.add(&c.window)
+		c.window = window{opened: s.ended}
+		c.judge(r)
+	}
+}
+
+func (c *controller) react(s sample) {
+	switch {
+	case s.result == failed && float64(c.limit) > c.limits.min:
+		c.brake.failed(s, c.limit, c.baseline)
+	case s.result != failed && c.brake.withheld > 0:
+		c.brake.succeeded(s, c.limit, c.baseline)
+	}
+	c.limit = int(c.target) - c.brake.withheld
+}
+
+// conclusive reports whether a window has seen enough to act on.
+func (c *controller) conclusive(r reading, latest sample) bool {
+	switch {
+	case r.failures > 0.5 || r.size >= maxSamples:
+		return true
+	case c.baseline.latency == 0 && r.size < firstSamples:
+		return false
+	case latest.result == failed:
+		return false // The slot that it withheld may be about to come back.
+	case c.probing():
+		return c.probeConclusive(r)
+	case c.baseline.failing(r):
+		return true
+	case c.baseline.suspect(r) && r.size < failureSamples:
+		return false
+	}
+	// A large step has a large effect, which a rough measure can see.
+	return r.noise <= max(precision, roughly*c.step) || r.noise <= roughly && c.baseline.fit(r) < probeCut
+}
+
+func (c *controller) judge(r reading) {
+	was := c.limit
+	c.hold -= r.size
+	r.step = c.step
+	if c.brake.withheld > 1 || c.baseline.failing(r) {
+		c.strained = c.strained || c.hold > 0 && c.baseline.failing(r)
+		c.aim(float64(c.limit))
+		r.limit, c.hold, c.step = c.target, holdRounds*c.target, minStep
+	}
+	if c.probing() {
+		c.judgeProbe(r)
+	} else {
+		c.steer(r)
+	}
+	if c.limit != was {
+		// The longer the tail, the longer the quick attempts are overrepresented.
+		c.settling = int(r.level * max(1, float64(c.limit)/float64(was)) * (1 + 2*min(c.history.scatter, 2)))
+	}
+}
+
+func (c *controller) steer(r reading) {
+	c.baseline.refine(r)
+	if c.untilProbe--; r.latency < c.baseline.latency/(1+c.baseline.headroom(r)) {
+		c.untilProbe = 0 // The server may have become faster.
+	}
+	fit, used := c.baseline.fit(r), r.level >= inUse*float64(c.limit)
+	wasStrained := c.strained
+	c.strained = fit < 0.95 || c.baseline.failing(r)
+	switch {
+	case fit < probeCut, c.strained && wasStrained:
+		// A cut that is deep or did not help must show that load is to blame.
+		c.probe(r, fit)
+	case c.untilProbe <= 0 && used && c.step == minStep:
+		c.probe(r, probeCut)
+	case fit < 0.99:
+		c.aim(min(c.target, r.scaled(fit)))
+		c.step = minStep
+	case used && c.hold <= 0 && c.brake.withheld == 0:
+		c.raise(r, fit)
+	}
+}
+
+func (c *controller) raise(r reading, fit float64) {
+	if c.baseline.queueing(r) {
+		c.aim(c.target * max(1, fit))
+		c.step = minStep
+		return
+	}
+	was := c.limit
+	c.aim(c.target * (1 + c.step))
+	if c.limit > was {
+		c.step = min(2*c.step, maxStep)
+	} else {
+		c.step = minStep
+	}
+}
+
+// history averages the scatter of the last few thousand samples.
+type history struct{ scatter, weight float64 }
+
+func (h *history) add(w *window) {
+	if w.successes > 0 {
+		h.weight = min(h.weight, maxSamples) + w.successes
+		h.scatter += (w.scatter() - h.scatter) * w.successes / h.weight
+	}
+}
