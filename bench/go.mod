@@ -4,4 +4,18 @@ go 1.26.0
 
 require github.com/weirflow/weir v0.0.0
 
+require (
+	github.com/bits-and-blooms/bitset v1.24.4 // indirect
+	github.com/destel/rill v0.9.0 // indirect
+	github.com/failsafe-go/failsafe-go v0.9.8 // indirect
+	github.com/influxdata/tdigest v0.0.1 // indirect
+	github.com/ncruces/go-sqlite3 v0.38.0 // indirect
+	github.com/ncruces/go-sqlite3-wasm/v6 v6.7.35401 // indirect
+	github.com/ncruces/julianday v1.0.0 // indirect
+	github.com/platinummonkey/go-concurrency-limits v1.0.2 // indirect
+	golang.org/x/sync v0.25.0 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+	golang.org/x/time v0.16.0 // indirect
+)
+
 replace github.com/weirflow/weir => ../
