@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weirflow/weir/internal/api"
+)
+
+type statusCommand struct {
+	relayFlags
+	JSON bool `help:"Print the answer of /v1/status."`
+}
+
+func (c *statusCommand) Run(ctx context.Context) error {
+	client, err := c.client()
+	if err != nil {
+		return err
+	}
+	request := api.Request{Method: http.MethodGet, Path: []string{"v1", "status"}}
+	if c.JSON {
+		raw, err := api.Call[jsontext.Value](ctx, client, request)
+		if err == nil {
+			fmt.Println(raw)
+		}
+		return err
+	}
+	status, err := api.Call[api.Status](ctx, client, request)
+	if err != nil {
+		return err
+	}
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "STREAM\tACCEPTED\tIN/S\tBUFFER\tDROPPED\tDEAD\tSINK\tSTATE\tDELIVERED\tOUT/S\tBACKLOG\tDRAINS IN")
+	for _, name := range slices.Sorted(maps.Keys(status.Streams)) {
+		s := status.Streams[name]
+		left := fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%s", name, comma(s.Accepted), comma(s.Rate), humanize.IBytes(uint64(s.BufferBytes)), comma(s.Dropped), comma(s.Dead))
+		for _, sinkName := range slices.Sorted(maps.Keys(s.Sinks)) {
+			sink := s.Sinks[sinkName]
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", left, sinkName, sink.State, comma(sink.Delivered), comma(sink.Rate), comma(sink.Backlog), drainTime(sink))
+			left = "\t\t\t\t\t"
+		}
+	}
+	fmt.Fprintln(table, "\n"+status.Bottleneck)
+	return table.Flush()
+}
+
+func comma[N int | uint64 | float64](n N) string { return humanize.Comma(int64(n)) }
+
+func drainTime(sink api.SinkStatus) string {
+	switch {
+	case sink.Backlog == 0:
+		return "-"
+	case sink.DrainSeconds == nil:
+		return "not draining"
+	}
+	return (time.Duration(*sink.DrainSeconds+1) * time.Second).String()
+}

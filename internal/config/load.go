@@ -1,0 +1,154 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/queue"
+)
+
+type (
+	fileText struct {
+		Listen, Data, Memory scalar
+		Token                scalar
+		Streams              map[string]streamText
+	}
+	streamText struct {
+		Buffer struct {
+			MaxSize          scalar `yaml:"max_size"`
+			Overflow, Retain scalar
+		}
+		Sinks map[string]sinkText
+	}
+	sinkText struct {
+		Type, Path, Table scalar
+	}
+)
+
+// Load reads a config file, or gives the defaults if path is empty. Either way,
+// WEIR_TOKEN is the token unless the file has one.
+func Load(path string) (Config, error) {
+	cfg := Default()
+	cfg.Token = os.Getenv("WEIR_TOKEN")
+	if path == "" {
+		return cfg, nil
+	}
+	source, err := os.ReadFile(path)
+	if err != nil {
+		return cfg, err
+	}
+	var c checker
+	if text, err := decode(source); err != nil {
+		c.problems = []error{err}
+	} else {
+		c.file(&cfg, text)
+	}
+	for i, problem := range c.problems {
+		c.problems[i] = fmt.Errorf("%s: %w", path, problem)
+	}
+	return cfg, errors.Join(c.problems...)
+}
+
+func decode(source []byte) (text fileText, err error) {
+	if source, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), source); err != nil {
+		return text, err
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(bytes.ReplaceAll(source, []byte("\r\n"), []byte("\n"))), yaml.Strict())
+	if err = decoder.Decode(&text); err == nil {
+		if err = decoder.Decode(new(fileText)); err == nil {
+			err = errors.New("the file has more than one YAML document")
+		}
+	}
+	// The library's own message quotes the lines around, which may hold a secret.
+	if located, ok := errors.AsType[yaml.Error](err); ok {
+		return text, fmt.Errorf("line %d: %s", located.GetToken().Position.Line, located.GetMessage())
+	}
+	if errors.Is(err, io.EOF) {
+		return text, nil
+	}
+	return text, err
+}
+
+func (c *checker) file(cfg *Config, text fileText) {
+	set(c, &cfg.Listen, "listen", text.Listen, asText)
+	set(c, &cfg.Data, "data", text.Data, asText)
+	set(c, &cfg.Memory, "memory", text.Memory, asSize(1<<20))
+	set(c, &cfg.Token, "token", text.Token, asToken)
+
+	cfg.Streams = map[string]Stream{}
+	owners := map[string]SinkType{}
+	for _, name := range slices.Sorted(maps.Keys(text.Streams)) {
+		c.name("stream", name)
+		cfg.Streams[name] = c.stream(text.Streams[name], owners)
+	}
+}
+
+func (c *checker) name(kind, name string) {
+	if err := api.CheckName(kind, name); err != nil {
+		c.problems = append(c.problems, err)
+	}
+}
+
+func (c *checker) stream(text streamText, owners map[string]SinkType) Stream {
+	s := Stream{Sinks: map[string]Sink{}}
+	set(c, &s.Buffer.MaxSize, "max_size", text.Buffer.MaxSize, asSize(journal.MinSize))
+	set(c, &s.Buffer.Retain, "retain", text.Buffer.Retain, asDuration)
+	set(c, &s.Buffer.Overflow, "overflow", text.Buffer.Overflow, func(name string) (o queue.Overflow, err error) {
+		err = o.UnmarshalText([]byte(name))
+		return o, err
+	})
+	for _, name := range slices.Sorted(maps.Keys(text.Sinks)) {
+		c.name("sink", name)
+		sink := c.sink(name, text.Sinks[name])
+		if owner, taken := owners[sink.Path]; taken && sink.Path != "" && owner != sink.Type {
+			c.fail(text.Sinks[name].Path, "path: %s is also the path of a %s sink", sink.Path, owner)
+		}
+		s.Sinks[name], owners[sink.Path] = sink, sink.Type
+	}
+	return s
+}
+
+func (c *checker) sink(name string, text sinkText) (s Sink) {
+	if text.Type.line == 0 {
+		c.fail(text.Path, "the sink %s needs a type: sqlite, file or stdout", name)
+	}
+	set(c, &s.Type, "type", text.Type, func(name string) (SinkType, error) {
+		if !slices.Contains([]SinkType{SQLite, File, Stdout}, SinkType(name)) {
+			return "", fmt.Errorf("unknown sink type %q: use sqlite, file or stdout", name)
+		}
+		return SinkType(name), nil
+	})
+	set(c, &s.Path, "path", text.Path, filepath.Abs)
+	set(c, &s.Table, "table", text.Table, asText)
+
+	switch {
+	case s.Type == File && text.Path.line == 0:
+		c.fail(text.Type, "the sink %s needs a path", name)
+	case s.Type == Stdout && text.Path.line != 0:
+		c.fail(text.Path, "a stdout sink has no path")
+	case (s.Type == File || s.Type == Stdout) && text.Table.line != 0:
+		c.fail(text.Table, "a %s sink has no table", s.Type)
+	}
+	return s
+}
+
+// asToken forgives the line ending that a secret read from a file often has.
+func asToken(text string) (string, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return "", errors.New("it is blank")
+	}
+	return text, nil
+}

@@ -1,0 +1,101 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/goccy/go-yaml/ast"
+)
+
+// A scalar is a value as it was typed, so that 0123 stays 0123, and its line.
+type scalar struct {
+	text string
+	line int // zero if the key is absent
+}
+
+func (s *scalar) UnmarshalYAML(node ast.Node) error {
+	s.line = node.GetToken().Position.Line
+	switch node := node.(type) {
+	case *ast.AnchorNode:
+		return s.UnmarshalYAML(node.Value)
+	case *ast.TagNode:
+		return s.UnmarshalYAML(node.Value)
+	case *ast.LiteralNode:
+		s.text = node.Value.Value
+	case ast.ScalarNode:
+		s.text = node.GetToken().Value
+	default:
+		return fmt.Errorf("line %d: expected a single value", s.line)
+	}
+	return nil
+}
+
+// A checker turns scalars into values, and gathers what is wrong with them.
+type checker struct {
+	problems []error
+}
+
+func (c *checker) fail(at scalar, format string, args ...any) {
+	if at.line > 0 {
+		format = fmt.Sprintf("line %d: %s", at.line, format)
+	}
+	c.problems = append(c.problems, fmt.Errorf(format, args...))
+}
+
+var reference = regexp.MustCompile(`\$\{([A-Za-z_][A-Za-z0-9_]*)\}`)
+
+// set parses s into target, if s is present. The environment is read after the
+// file is parsed, so whatever it holds stays one value.
+func set[T any](c *checker, target *T, key string, s scalar, parse func(string) (T, error)) {
+	if s.line == 0 {
+		return
+	}
+	complete := true
+	text := reference.ReplaceAllStringFunc(s.text, func(match string) string {
+		name := match[2 : len(match)-1]
+		value, ok := os.LookupEnv(name)
+		if !ok {
+			c.fail(s, "%s: the environment variable %s is not set", key, name)
+			complete = false
+		}
+		return value
+	})
+	if !complete {
+		return
+	}
+	if text == "" {
+		c.fail(s, "%s is empty", key)
+	} else if value, err := parse(text); err != nil {
+		c.fail(s, "%s: %v", key, err)
+	} else {
+		*target = value
+	}
+}
+
+func asText(text string) (string, error) { return text, nil }
+
+func asSize(least int64) func(string) (int64, error) {
+	return func(text string) (int64, error) {
+		size, err := humanize.ParseBytes(text)
+		if err != nil || size > math.MaxInt64/2 {
+			return 0, fmt.Errorf("%q is not a size, such as 512MiB or 10GiB", text)
+		}
+		if int64(size) < least {
+			return 0, fmt.Errorf("%s is less than the least, %s", text, humanize.IBytes(uint64(least)))
+		}
+		return int64(size), nil
+	}
+}
+
+// asDuration gives the least time for zero, which would otherwise mean the default.
+func asDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return 0, fmt.Errorf("%q is not a length of time, such as 90s, 15m or 48h", text)
+	}
+	return max(d, time.Nanosecond), nil
+}

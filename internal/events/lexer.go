@@ -1,0 +1,89 @@
+package events
+
+import "bytes"
+
+// A lexer follows strings and brackets, and nothing else, across pieces of input.
+type lexer struct {
+	depth, deepest    int
+	inString, escaped bool
+}
+
+// feed returns the length of b up to the end of the value, or -1 if it goes on.
+// A line feed within a string also stops it, with inString still set.
+func (l *lexer) feed(b []byte) int {
+	for i, c := range b {
+		switch {
+		case l.inString && c == '\n':
+			return i
+		case l.escaped:
+			l.escaped = false
+		case c == '"':
+			if l.inString = !l.inString; !l.inString && l.depth == 0 {
+				return i + 1
+			}
+		case l.inString:
+			l.escaped = c == '\\'
+		case c == '{' || c == '[':
+			l.depth++
+			l.deepest = max(l.deepest, l.depth)
+		case l.depth == 0 && endsScalar(c):
+			return i
+		case c == '}' || c == ']':
+			if l.depth--; l.depth == 0 {
+				return i + 1
+			}
+		}
+	}
+	return -1
+}
+
+func endsScalar(c byte) bool { return c <= ' ' || c == ',' || c == ']' || c == '}' }
+
+// tooDeep reports whether value, which may be unfinished, nests past the limit.
+func tooDeep(value []byte) bool {
+	if len(value) <= MaxDepth || bytes.Count(value, []byte{'{'})+bytes.Count(value, []byte{'['}) <= MaxDepth {
+		return false
+	}
+	var l lexer
+	l.feed(value)
+	return l.deepest > MaxDepth
+}
+
+// mayHaveSpace is a quick test that is true of every valid object with white
+// space between its tokens: a run of it must touch punctuation.
+func mayHaveSpace(object []byte) bool {
+	if bytes.IndexByte(object, '\n') >= 0 || bytes.IndexByte(object, '\t') >= 0 || bytes.IndexByte(object, '\r') >= 0 {
+		return true
+	}
+	for {
+		i := bytes.IndexByte(object, ' ')
+		if i < 0 {
+			return false
+		}
+		if i > 0 && punctuation[object[i-1]] || punctuation[object[i+1]] {
+			return true
+		}
+		object = object[i+1:]
+	}
+}
+
+var punctuation = [256]bool{'{': true, '}': true, '[': true, ']': true, ':': true, ',': true}
+
+// appendCompact appends valid JSON without the white space between its tokens.
+// jsontext can do this, but checks it all again, at three times the cost.
+func appendCompact(dst, value []byte) []byte {
+	start := 0
+	for i := 0; i < len(value); i++ {
+		switch c := value[i]; {
+		case c == '"':
+			for i++; value[i] != '"'; i++ {
+				if value[i] == '\\' {
+					i++
+				}
+			}
+		case c <= ' ':
+			dst, start = append(dst, value[start:i]...), i+1
+		}
+	}
+	return append(dst, value[start:]...)
+}

@@ -1,0 +1,141 @@
+// Package ingest turns request bodies into events, within a memory budget.
+//
+// A body is received, decoded and parsed, one step after another, each into a
+// spool. The only memory that a step waits for is its own workspace, which it
+// takes all at once and holds only while it computes; so the budget cannot
+// deadlock, and neither a slow client nor a full stream can tie it up.
+package ingest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/disk"
+)
+
+const (
+	// MaxBody is the size of the largest body, as sent and once decoded.
+	MaxBody = 32 << 20
+	// MaxRejected is the most bad events that a request may have.
+	MaxRejected = 100_000
+	// Hold is how long a request waits for room before it is told to come back.
+	Hold = 3 * time.Second
+
+	maxListed = 100
+)
+
+// An error from [Intake.Receive] is one of these, [weir.ErrTooLarge] or a [weir.BusyError].
+var (
+	ErrInvalid  = errors.New("invalid body")
+	ErrEncoding = errors.New("unsupported Content-Encoding")
+)
+
+var errBodyTooLarge = fmt.Errorf("%w: the body is over the limit of 32 MiB", weir.ErrTooLarge)
+
+// An unreadableError is from the sender's connection, or from a decompressor.
+type unreadableError struct{ cause error }
+
+func (e *unreadableError) Error() string   { return "cannot read the body: " + e.cause.Error() }
+func (e *unreadableError) Unwrap() []error { return []error{ErrInvalid, e.cause} }
+
+// An Intake receives bodies. It is safe for concurrent use.
+type Intake struct {
+	dir       string
+	holding   budget // spools that are in memory
+	working   budget // decompressors and scanners
+	rereading budget // reading events back from a spool on disk
+}
+
+// New returns an intake that holds so many bytes in memory, and the rest in dir,
+// which it empties.
+func New(dir string, memory int64) (*Intake, error) {
+	if err := disk.MakeDir(disk.OS, dir); err != nil {
+		return nil, err
+	}
+	leftovers, err := disk.OS.List(dir)
+	for _, name := range leftovers {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+	}
+	return &Intake{dir: dir, holding: newBudget(memory * 4 / 10), working: newBudget(memory * 5 / 10), rereading: newBudget(memory / 10)}, err
+}
+
+// A Body is a request's content.
+type Body struct {
+	io.Reader
+	// Length is as announced, or negative.
+	Length   int64
+	Encoding string
+	// Text makes each line an event's message.
+	Text bool
+	// Lines takes the body line by line, and its bad lines even if none is good.
+	Lines bool
+}
+
+// A Request is a parsed body. It must be closed.
+type Request struct {
+	// Good and Rejected count its events. Errors names the first of the rejected.
+	Good, Rejected int
+	Errors         []api.LineError
+
+	waited          time.Duration
+	body, good, bad spool
+	firstFault      error
+	oversized       int64
+}
+
+// Receive reads and parses a body.
+func (in *Intake) Receive(body Body) (_ *Request, err error) {
+	decoder, err := decoderFor(body.Encoding)
+	if err != nil {
+		return nil, err
+	}
+	if body.Length > MaxBody {
+		return nil, errBodyTooLarge
+	}
+	r := &Request{body: spool{intake: in, expect: int(body.Length)}, good: spool{intake: in}, bad: spool{intake: in}}
+	defer func() {
+		if err != nil {
+			r.Close()
+		}
+	}()
+	if err := cmp.Or(r.body.fill(body), r.body.finish()); err != nil {
+		return nil, err
+	}
+	if err := r.decode(decoder); err != nil {
+		return nil, err
+	}
+	if err := r.parse(body); err != nil {
+		return nil, err
+	}
+	if r.oversized == 0 {
+		r.body.release()
+	}
+	return r, nil
+}
+
+// reserve waits for workspace, for as long as the request may be held.
+func (r *Request) reserve(n int) (release func(), err error) {
+	ctx, cancel := context.WithDeadline(context.Background(), r.HoldUntil())
+	defer cancel()
+	defer func(began time.Time) { r.waited += time.Since(began) }(time.Now())
+	return r.body.intake.working.reserve(ctx, n)
+}
+
+// HoldUntil returns when a wait that begins now must end. Waits share [Hold], but
+// the last is left a moment in any case, or work already done would be thrown away.
+func (r *Request) HoldUntil() time.Time { return time.Now().Add(max(Hold-r.waited, Hold/3)) }
+
+// Close frees the request's memory and files.
+func (r *Request) Close() {
+	r.body.release()
+	r.good.release()
+	r.bad.release()
+}

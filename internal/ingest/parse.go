@@ -1,0 +1,151 @@
+package ingest
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/events"
+)
+
+// parse sorts the body into good and bad events.
+func (r *Request) parse(body Body) error {
+	if r.body.size() > minBuffer {
+		// In memory, a scan only needs room to rewrite one event.
+		need := min(int(r.body.size()), events.MaxBytes)
+		if r.body.file != nil {
+			need *= 2
+		}
+		release, err := r.reserve(need)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	r.good.expect = int(r.body.size() + r.body.size()/32)
+
+	format := events.Values
+	if body.Text {
+		format = events.Text
+	} else if body.Lines {
+		format = events.Lines
+	}
+	_, err := r.sort(format)
+	if syntax, broken := errors.AsType[*events.SyntaxError](err); broken {
+		var looksLikeLines bool
+		if err = nil; !events.OpensDocument(r.head(minBuffer)) {
+			looksLikeLines, err = r.sort(events.Lines)
+		}
+		if !looksLikeLines && (err == nil || errors.Is(err, ErrInvalid)) {
+			return fmt.Errorf("%w: %w", ErrInvalid, syntax)
+		}
+	}
+	if err == nil && r.Good == 0 && r.Rejected > 0 && !body.Lines {
+		kind := ErrInvalid
+		if errors.Is(r.firstFault, events.ErrTooLarge) {
+			kind = weir.ErrTooLarge
+		}
+		return fmt.Errorf("%w: line %d: %w", kind, r.Errors[0].Line, r.firstFault)
+	}
+	return err
+}
+
+// sort starts afresh, and reports whether some unindented line was a whole object.
+func (r *Request) sort(format events.Format) (alone bool, _ error) {
+	r.good.release()
+	r.bad.release()
+	r.Good, r.Rejected, r.Errors, r.firstFault, r.oversized = 0, 0, nil, nil, 0
+
+	scan := events.ScanBytes(r.body.buf, format)
+	if r.body.file != nil {
+		scan = events.Scan(r.body.section(0, r.body.size()), format)
+	}
+	for e, err := range scan {
+		switch alone = alone || e.Alone; {
+		case err != nil:
+		case e.Fault != nil:
+			err = r.reject(e)
+		default:
+			r.Good++
+			err = r.good.add(nil, e.Data)
+		}
+		if err != nil {
+			return alone, err
+		}
+	}
+	return alone, cmp.Or(r.good.finish(), r.bad.finish())
+}
+
+// reject records a bad event as its extent, the length of its fault, the fault
+// and then its bytes, unless it is too large to hold.
+func (r *Request) reject(e events.Event) error {
+	if r.Rejected++; r.Rejected > MaxRejected {
+		return fmt.Errorf("%w: more than the limit of %d events are bad, the first at line %d: %w", ErrInvalid, MaxRejected, r.Errors[0].Line, r.firstFault)
+	}
+	fault := e.Fault.Error()
+	if r.firstFault == nil {
+		r.firstFault = e.Fault
+	}
+	if len(r.Errors) < maxListed {
+		r.Errors = append(r.Errors, api.LineError{Line: e.Line, Error: fault})
+	}
+	if e.Data == nil {
+		r.oversized += e.End - e.Start
+	}
+	head := make([]byte, 0, rejectHead+len(fault))
+	for _, field := range [...]int64{e.Start, e.End, int64(len(fault))} {
+		head = binary.LittleEndian.AppendUint32(head, uint32(field))
+	}
+	return r.bad.add(append(head, fault...), e.Data)
+}
+
+const rejectHead = 12
+
+// Events returns the good events.
+func (r *Request) Events() iter.Seq2[weir.Message, error] {
+	return func(yield func(weir.Message, error) bool) {
+		for record, err := range r.good.records() {
+			if !yield(weir.Message{Body: record}, err) {
+				return
+			}
+		}
+	}
+}
+
+// A Reject is a bad event. Its bytes are in Data, or if too many, in Oversized.
+type Reject struct {
+	Fault     string
+	Data      []byte
+	Oversized *io.SectionReader
+}
+
+// Rejects returns the bad events.
+func (r *Request) Rejects() iter.Seq2[Reject, error] {
+	return func(yield func(Reject, error) bool) {
+		for record, err := range r.bad.records() {
+			var reject Reject
+			if err == nil {
+				field := func(i int) int64 { return int64(binary.LittleEndian.Uint32(record[4*i:])) }
+				reject = Reject{Fault: string(record[rejectHead:][:field(2)]), Data: record[rejectHead+field(2):]}
+				if len(reject.Data) == 0 {
+					reject.Oversized = r.body.section(field(0), field(1))
+				}
+			}
+			if !yield(reject, err) {
+				return
+			}
+		}
+	}
+}
+
+// RejectedBytes returns about how much it takes to store the bad events that are
+// in Data, and those that are Oversized.
+func (r *Request) RejectedBytes() (held, oversized int64) {
+	const perLetter = 160 // its headers
+	return r.bad.size() + int64(r.Rejected)*perLetter, r.oversized
+}

@@ -1,0 +1,102 @@
+package relay
+
+import (
+	"context"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/config"
+)
+
+// deliveryMemory is the part of the budget that intake cannot touch. Each
+// configured sink has an equal share, so that a stalled one takes nothing from
+// the rest. One more share is pooled among the default sinks, which come and go
+// with their streams, and stall together since they have one database.
+type deliveryMemory struct {
+	total, share int64
+	pool         *semaphore.Weighted
+}
+
+func newDeliveryMemory(cfg config.Config) deliveryMemory {
+	shares := int64(1)
+	for _, s := range cfg.Streams {
+		shares += int64(len(s.Sinks))
+	}
+	total := cfg.Memory * 3 / 8
+	return deliveryMemory{total: total, share: total / shares, pool: semaphore.NewWeighted(total / shares)}
+}
+
+const messageOverhead = int(unsafe.Sizeof(weir.Message{}))
+
+func costOf(size weir.Size) int64 { return int64(size.Bytes + size.Count*messageOverhead) }
+
+// allot returns the source and the window for one sink.
+func (m deliveryMemory) allot(reader weir.Reader, pooled bool) (weir.Source, weir.Size) {
+	// A third goes to the messages' structs, which suits events of a few hundred bytes.
+	window := weir.Size{Count: max(int(m.share)/3/messageOverhead, 1), Bytes: max(int(m.share)/3*2, 1)}
+	if pooled {
+		return &pooledSource{Reader: reader, pool: m.pool, most: m.share}, window
+	}
+	return reader, window
+}
+
+// A pooledSource charges a pool for what it has fetched and not yet committed.
+type pooledSource struct {
+	weir.Reader
+	pool *semaphore.Weighted
+	most int64
+
+	mu      sync.Mutex
+	charges []poolCharge
+}
+
+type poolCharge struct {
+	until weir.Progress
+	cost  int64
+}
+
+func (s *pooledSource) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
+	// An idle stream must not sit on a reservation.
+	if err := s.Wait(ctx); err != nil {
+		return weir.Run{}, err
+	}
+	s.release(weir.Progress{})
+	reserved := min(costOf(limit), s.most)
+	if err := s.pool.Acquire(ctx, reserved); err != nil {
+		return weir.Run{}, err
+	}
+	run, err := s.Reader.Fetch(ctx, limit)
+	cost := min(costOf(weir.SizeOf(run.Messages)), reserved)
+	s.pool.Release(reserved - cost)
+	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.charges = append(s.charges, poolCharge{weir.Progress{Lease: run.Lease, Next: run.Messages[len(run.Messages)-1].Offset + 1}, cost})
+	}
+	return run, err
+}
+
+func (s *pooledSource) Commit(ctx context.Context, progress weir.Progress) error {
+	if err := s.Reader.Commit(ctx, progress); err != nil {
+		return err
+	}
+	s.release(progress)
+	return nil
+}
+
+// release ends the charges for what is done, and for what never will be.
+func (s *pooledSource) release(done weir.Progress) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.charges) > 0 {
+		c := s.charges[0]
+		if c.until.Lease.Held() && (c.until.Lease != done.Lease || c.until.Next > done.Next) {
+			return
+		}
+		s.pool.Release(c.cost)
+		s.charges = s.charges[1:]
+	}
+}

@@ -1,0 +1,147 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"net/http"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/api"
+)
+
+// shutdownTime is how long the requests under way have when the relay stops.
+const shutdownTime = 5 * time.Second
+
+// serve answers requests until ctx ends, and returns when no handler is running.
+func (r *Relay) serve(ctx context.Context) error {
+	var handling sync.RWMutex
+	routes := r.routes(ctx)
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if !handling.TryRLock() {
+				writeError(w, http.StatusServiceUnavailable, errStopping)
+				return
+			}
+			defer handling.RUnlock()
+			if r.listener.crowded.Load() {
+				w.Header().Set("Connection", "close")
+			}
+			routes.ServeHTTP(w, req)
+			// What remains is up to the client: to finish its body, and take the answer.
+			connOf(req).awaited.Store(new(time.Now()))
+		}),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       5 * time.Minute,
+		MaxHeaderBytes:    16 << 10,
+		ConnContext:       withConn,
+		ConnState:         r.listener.track,
+		ErrorLog:          slog.NewLogLogger(r.log.Handler(), slog.LevelWarn),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(r.listener) }()
+
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		r.log.Info("stopping")
+	}
+	grace, cancel := context.WithTimeout(context.Background(), shutdownTime)
+	defer cancel()
+	defer time.AfterFunc(2*patience, r.listener.evictIdle).Stop()
+	if server.Shutdown(grace) != nil {
+		server.Close()
+	}
+	handling.Lock()
+	return err
+}
+
+var errStopping = errors.New("the relay is stopping")
+
+func (r *Relay) routes(running context.Context) http.Handler {
+	mux := http.NewServeMux()
+	open := func(pattern string, handle http.HandlerFunc) { mux.Handle(pattern, handle) }
+	guarded := func(pattern string, handle http.HandlerFunc) { mux.Handle(pattern, r.guard(handle)) }
+
+	open("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	open("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if running.Err() != nil {
+			writeError(w, http.StatusServiceUnavailable, errStopping)
+		} else {
+			fmt.Fprintln(w, "ok")
+		}
+	})
+	guarded("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, new(r.Status())) })
+	guarded("POST /v1/streams/{stream}", r.handlePost)
+	guarded("GET /v1/streams/{stream}/dead", r.withStream(handleDead))
+	guarded("DELETE /v1/streams/{stream}/sinks/{sink}", r.withStream(r.handleForget))
+	noRoute := r.guard(func(w http.ResponseWriter, req *http.Request) { handleUnrouted(mux, w, req) })
+	mux.Handle("/", noRoute)
+
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		// The mux would answer these with a redirect, which can turn a POST into a GET.
+		if p := req.URL.Path; p != path.Clean(p) {
+			noRoute.ServeHTTP(w, req)
+		} else {
+			mux.ServeHTTP(w, req)
+		}
+	})
+}
+
+// handleUnrouted answers in JSON what the mux would answer in plain text.
+func handleUnrouted(mux *http.ServeMux, w http.ResponseWriter, req *http.Request) {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
+		other := *req
+		other.Method = method
+		if _, pattern := mux.Handler(&other); strings.HasPrefix(pattern, method) && method != req.Method && req.URL.Path == path.Clean(req.URL.Path) {
+			w.Header().Set("Allow", method)
+			writeError(w, http.StatusMethodNotAllowed, fmt.Errorf("use %s here", method))
+			return
+		}
+	}
+	if name, ok := strings.CutPrefix(req.URL.Path, "/v1/streams/"); ok && req.Method == http.MethodPost {
+		writeError(w, http.StatusBadRequest, api.CheckName("stream", name))
+		return
+	}
+	writeError(w, http.StatusNotFound, errors.New("there is no such endpoint: events go to POST /v1/streams/{stream}"))
+}
+
+var (
+	// Errors may quote bytes that are not UTF-8.
+	jsonOptions = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true), json.Deterministic(true))
+	jsonType    = []string{"application/json"}
+)
+
+func writeJSON[T any](w http.ResponseWriter, code int, value *T) {
+	w.Header()["Content-Type"] = jsonType
+	w.WriteHeader(code)
+	_ = writeLine(w, value) // The client has gone.
+}
+
+func writeLine[T any](w io.Writer, value *T) error {
+	if err := json.MarshalWrite(w, value, jsonOptions); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, "\n")
+	return err
+}
+
+func writeError(w http.ResponseWriter, code int, err error) {
+	if code == http.StatusServiceUnavailable {
+		wait, _ := weir.RetryAfter(err)
+		w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(wait.Seconds())))))
+	}
+	writeJSON(w, code, &api.Error{Error: err.Error()})
+}

@@ -1,0 +1,87 @@
+package relay
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirflow/weir/deliver"
+)
+
+// watch samples rates each second, logs changes of state, and tries again to
+// open broken streams. An outage is thus a few lines, however long it lasts.
+func (r *Relay) watch(ctx context.Context) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		for _, s := range r.openStreams() {
+			r.observe(s)
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		r.mu.RLock()
+		broken := slices.Collect(maps.Keys(r.broken))
+		r.mu.RUnlock()
+		for _, name := range broken {
+			if _, err := r.streamFor(name); err == nil {
+				r.log.Info("opened stream", "stream", name)
+			}
+		}
+	}
+}
+
+func (r *Relay) observe(s *stream) {
+	status := s.status()
+	s.rate.sample(status.Accepted)
+	if status.Blocked != s.blocked {
+		if s.blocked = status.Blocked; s.blocked == "" {
+			r.log.Info("taking events again", "stream", s.name)
+		} else {
+			r.log.Warn("pushing back on senders", "stream", s.name, "why", s.blocked)
+		}
+	}
+	for name, sink := range s.sinks {
+		now := status.Sinks[name]
+		sink.rate.sample(now.Delivered)
+		if now.State == sink.state {
+			continue
+		}
+		if sink.state = now.State; now.State == string(deliver.OK) {
+			r.log.Info("sink is ok", "stream", s.name, "sink", name, "backlog", now.Backlog)
+		} else {
+			r.log.Warn("sink is "+now.State, "stream", s.name, "sink", name, "error", now.LastError)
+		}
+	}
+}
+
+// A meter gives the rate of a count over its last few samples.
+type meter struct {
+	mu      sync.Mutex
+	samples []sample
+}
+
+type sample struct {
+	time  time.Time
+	count uint64
+}
+
+func (m *meter) sample(count uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.samples = append(m.samples[max(len(m.samples)-4, 0):], sample{time.Now(), count})
+}
+
+// at returns the rate, given the count now.
+func (m *meter) at(count uint64) float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.samples) == 0 || count <= m.samples[0].count {
+		return 0
+	}
+	return float64(count-m.samples[0].count) / max(time.Since(m.samples[0].time).Seconds(), 0.1)
+}
