@@ -1,0 +1,112 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+)
+
+// A server is a child process.
+type server struct {
+	process *os.Process
+	log     string
+	exited  chan struct{}
+}
+
+// startServer runs a command in dir, and waits until ready succeeds.
+func startServer(ctx context.Context, dir string, ready func() error, command ...string) (*server, error) {
+	log, err := os.Create(filepath.Join(dir, "server.log"))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	s := &server{process: cmd.Process, log: log.Name(), exited: make(chan struct{})}
+	go func() {
+		defer close(s.exited)
+		_ = cmd.Wait() // Every server ends by being killed.
+	}()
+	if err := s.await(ctx, ready); err != nil {
+		s.kill()
+		return nil, err
+	}
+	return s, nil
+}
+
+// await polls until check succeeds.
+func (s *server) await(ctx context.Context, check func() error) error {
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(5 * time.Millisecond):
+			continue
+		case <-s.exited:
+			err = errors.Join(errors.New("the server exited"), err)
+		case <-ctx.Done():
+			err = errors.Join(ctx.Err(), err)
+		}
+		log, _ := os.ReadFile(s.log)
+		return fmt.Errorf("%w\n%s", err, log[max(0, len(log)-2000):])
+	}
+}
+
+// kill is kill -9. It may be called again.
+func (s *server) kill() {
+	_ = s.process.Kill()
+	<-s.exited
+}
+
+// peakMiB is the most memory that the server has had resident.
+func (s *server) peakMiB() (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := bytes.Cut(status, []byte("VmHWM:"))
+	var kiB float64
+	_, err = fmt.Sscan(string(rest), &kiB)
+	return kiB / 1024, err
+}
+
+// freeAddress returns a loopback address that nothing listens on.
+func freeAddress() (addr, port string, err error) {
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return "", "", err
+	}
+	return l.Addr().String(), strconv.Itoa(l.Addr().(*net.TCPAddr).Port), l.Close()
+}
+
+// listening is a readiness check for servers that listen only once they are ready.
+func listening(addr string) func() error {
+	return func() error {
+		c, err := net.Dial("tcp", addr)
+		if err != nil {
+			return err
+		}
+		return c.Close()
+	}
+}
+
+func version(program string) (string, error) {
+	out, err := exec.Command(program, "--version").Output()
+	if err != nil {
+		return "", fmt.Errorf("%s --version: %w", program, err)
+	}
+	return string(regexp.MustCompile(`\d+\.\d+\.\d+`).Find(out)), nil
+}

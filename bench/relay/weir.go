@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/ncruces/go-sqlite3"
+)
+
+// weirAcked is the rate acknowledged while the sink is stalled.
+func weirAcked(perRequest int, d time.Duration) trial {
+	return func(ctx context.Context, dir string) (float64, error) {
+		r, err := startFileRelay(ctx, dir, perRequest)
+		if err != nil {
+			return 0, err
+		}
+		defer r.kill()
+		if err := r.runFor(ctx, r.addr, d); err != nil {
+			return 0, err
+		}
+		rate := r.rate()
+		return rate, r.drainAndAuditFile(ctx)
+	}
+}
+
+// weirToFile is the rate from the first request until the last line is synced.
+func weirToFile(d time.Duration) trial {
+	return func(ctx context.Context, dir string) (float64, error) {
+		r, err := startFileRelay(ctx, dir, batch)
+		if err != nil {
+			return 0, err
+		}
+		defer r.kill()
+		if err := r.releaseFile(); err != nil {
+			return 0, err
+		}
+		if err := r.runFor(ctx, r.addr, d); err != nil {
+			return 0, err
+		}
+		if err := r.awaitDelivery(ctx); err != nil {
+			return 0, err
+		}
+		rate := r.rate()
+		return rate, r.auditFile()
+	}
+}
+
+// weirToSQLite is the rate from the first request until the last row is committed.
+func weirToSQLite(events int) trial {
+	return func(ctx context.Context, dir string) (float64, error) {
+		r, err := startRelay(ctx, dir, batch)
+		if err != nil {
+			return 0, err
+		}
+		defer r.kill()
+		if err := r.deliver(ctx, events); err != nil {
+			return 0, err
+		}
+		rate := r.rate()
+		return rate, r.auditDatabase()
+	}
+}
+
+func (r *relay) deliver(ctx context.Context, events int) error {
+	if err := r.send(ctx, r.addr, events); err != nil {
+		return err
+	}
+	return r.awaitDelivery(ctx)
+}
+
+// weirStalledMemory is the peak over the relay's whole life: taking events while
+// another program has the default database locked, and then catching up.
+func weirStalledMemory(events int) trial {
+	return func(ctx context.Context, dir string) (float64, error) {
+		r, err := startRelay(ctx, dir, batch)
+		if err != nil {
+			return 0, err
+		}
+		defer r.kill()
+		if err := r.deliver(ctx, 1); err != nil { // Creates the database.
+			return 0, err
+		}
+		if err := r.sendWhileLocked(ctx, events); err != nil {
+			return 0, err
+		}
+		if err := r.awaitDelivery(ctx); err != nil {
+			return 0, err
+		}
+		peak, err := r.peakMiB()
+		if err != nil {
+			return 0, err
+		}
+		return peak, r.auditDatabase()
+	}
+}
+
+func (r *relay) sendWhileLocked(ctx context.Context, events int) error {
+	db, err := sqlite3.OpenFlags(databasePath(r.dir), sqlite3.OPEN_READWRITE)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if err := db.Exec(`PRAGMA busy_timeout = 10000; BEGIN IMMEDIATE`); err != nil {
+		return err
+	}
+	delivered := r.events()
+	if err := r.send(ctx, r.addr, events); err != nil {
+		return err
+	}
+	return r.hasDelivered(ctx, delivered)
+}
+
+// weirRestart is the time from starting a killed relay until it is ready and has
+// acknowledged a request from every sender. The page cache stays warm.
+func weirRestart(backlog int) trial {
+	return func(ctx context.Context, dir string) (float64, error) {
+		r, err := startFileRelay(ctx, dir, batch)
+		if err != nil {
+			return 0, err
+		}
+		err = r.send(ctx, r.addr, backlog)
+		r.kill()
+		if err != nil {
+			return 0, err
+		}
+		start := time.Now()
+		if err := r.start(ctx); err != nil {
+			return 0, err
+		}
+		defer r.kill()
+		if err := r.send(ctx, r.addr, 1); err != nil {
+			return 0, err
+		}
+		took := time.Since(start)
+		return took.Seconds(), r.drainAndAuditFile(ctx)
+	}
+}
