@@ -64,6 +64,7 @@ func (r *Relay) newStream(name string) (_ *stream, err error) {
 	if err := r.reviewFormerSinks(s); err != nil {
 		return nil, err
 	}
+	r.observe(s) // Rates count from here.
 	for sinkName, sink := range s.sinks {
 		r.deliveries.Go(func() {
 			if err := sink.delivery.Run(r.delivering); err != nil {

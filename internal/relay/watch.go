@@ -16,13 +16,13 @@ func (r *Relay) watch(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
-		for _, s := range r.openStreams() {
-			r.observe(s)
-		}
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
+		}
+		for _, s := range r.openStreams() {
+			r.observe(s)
 		}
 		r.mu.RLock()
 		broken := slices.Collect(maps.Keys(r.broken))

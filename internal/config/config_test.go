@@ -1,0 +1,105 @@
+package config_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/weirflow/weir/internal/config"
+	. "github.com/weirflow/weir/internal/testenv"
+	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/queue"
+)
+
+func load(t *testing.T, text string) (config.Config, error) {
+	return config.Load(WriteFile(t, t.TempDir(), "weir.yaml", text))
+}
+
+func TestLoad(t *testing.T) {
+	const text = `
+listen: 0.0.0.0:80
+memory: 1048576
+token: ${SECRET}
+streams:
+  bare:
+  "404": {}
+  orders:
+    buffer: &buffer {max_size: 1.5 GiB, overflow: drop_oldest, retain: 0s}
+    sinks:
+      db: {type: sqlite, path: "${DIR}/a.db", table: 0123}
+      out:
+        type: stdout
+  copy:
+    buffer: *buffer
+`
+	t.Setenv("SECRET", "a: b # ${c}\n")
+	t.Setenv("DIR", "x")
+	buffer := journal.Config{MaxSize: 3 << 29, Overflow: queue.DropOldest, Retain: time.Nanosecond}
+	want := config.Config{Listen: "0.0.0.0:80", Data: "./weir-data", Memory: 1 << 20, Token: "a: b # ${c}", Streams: map[string]config.Stream{
+		"bare": {Sinks: map[string]config.Sink{}},
+		"404":  {Sinks: map[string]config.Sink{}},
+		"copy": {Buffer: buffer, Sinks: map[string]config.Sink{}},
+		"orders": {Buffer: buffer, Sinks: map[string]config.Sink{
+			"db":  {Type: config.SQLite, Path: Must(filepath.Abs("x/a.db")), Table: "0123"},
+			"out": {Type: config.Stdout},
+		}},
+	}}
+	windows := strings.ReplaceAll(text, "\n", "\r\n")
+	for name, saved := range map[string]string{
+		"clean": text, "CRLF and a BOM": "\uFEFF" + windows,
+		"UTF-16": Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)),
+	} {
+		Equal(t, name, Must(load(t, saved)), want)
+	}
+}
+
+func TestAnEmptyFileIsTheDefaults(t *testing.T) {
+	t.Setenv("WEIR_TOKEN", "from the environment")
+	for _, text := range []string{"", "# nothing\n", "---\n", "streams:\n"} {
+		cfg := Must(load(t, text))
+		Equal(t, text, [...]string{cfg.Listen, cfg.Data, cfg.Token}, [...]string{"127.0.0.1:7470", "./weir-data", "from the environment"})
+	}
+}
+
+func TestErrorsNameTheLineAndKeepSecrets(t *testing.T) {
+	t.Setenv("EMPTY", "")
+	t.Setenv("WEIR_TOKEN", "")
+	const sink = "streams:\n  s:\n    sinks:\n      k: "
+	for text, want := range map[string]string{
+		"lsten: x":                            `line 2: unknown field "lsten"`,
+		"memory: lots":                        `line 2: memory: "lots" is not a size`,
+		"memory: 32":                          "line 2: memory: 32 is less than the least, 1.0 MiB",
+		"data: ${NO_SUCH}":                    "line 2: data: the environment variable NO_SUCH is not set",
+		"data: ${EMPTY}":                      "line 2: data is empty",
+		"data: [a]":                           "line 2: expected a single value",
+		"token: again":                        "line 2: mapping key \"token\" already defined",
+		"streams: {Logs: {}}":                 `the stream name "Logs"`,
+		"streams: {s: {buffer: {retain: 5}}}": `line 2: retain: "5" is not a length of time`,
+		"streams: {s: {buffer: {overflow: drop}}}":                       `line 2: overflow: unknown overflow policy "drop"`,
+		"streams:\n  s:\n    buffer:\n      size: 1":                     `line 5: unknown field "size"`,
+		sink + "{type: carrier_pigeon}":                                  `line 5: type: unknown sink type "carrier_pigeon"`,
+		sink + "{path: x}":                                               "line 5: the sink k needs a type",
+		sink + "{type: file}":                                            "line 5: the sink k needs a path",
+		sink + "{type: file, path: x, table: t}":                         "line 5: a file sink has no table",
+		"---\nlisten: x":                                                 "more than one YAML document",
+		sink + "{type: file, path: x}\n      l: {type: sqlite, path: x}": "also the path of a file sink",
+	} {
+		_, err := load(t, "token: hunter2\n"+text)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q:\n got %v\nwant %s", text, err, want)
+		}
+	}
+}
+
+func TestListeningBeyondLoopbackNeedsAToken(t *testing.T) {
+	for address, safe := range map[string]bool{
+		"127.0.0.1:1": true, "localhost:1": true, "[::1]:1": true, ":1": false, "0.0.0.0:1": false, "[::]:1": false, "example.com:1": false,
+	} {
+		Equal(t, address, config.Config{Listen: address}.CheckListen() == nil, safe)
+		Equal(t, address+" with a token", config.Config{Listen: address, Token: "t"}.CheckListen(), nil)
+	}
+	Contains(t, config.Config{Listen: "7470"}.CheckListen().Error(), "is not host:port")
+}

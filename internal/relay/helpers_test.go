@@ -1,0 +1,70 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/weirflow/weir/internal/config"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+// A fixture is a relay running in the test's own process.
+type fixture struct {
+	Endpoint
+	relay *Relay
+	dir   string
+	stop  func()
+}
+
+// start runs a relay in dir. DIR in the config stands for it.
+func start(t *testing.T, dir, yaml string, adjust ...func(*Relay)) *fixture {
+	t.Helper()
+	cfg := Must(config.Load(WriteFile(t, dir, "weir.yaml", strings.ReplaceAll(yaml, "DIR", dir))))
+	cfg.Listen, cfg.Data = "127.0.0.1:0", filepath.Join(dir, "data")
+	r := Must(Open(cfg, io.Discard, slog.New(slog.NewTextHandler(t.Output(), nil))))
+	for _, change := range adjust {
+		change(r)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- r.Run(ctx) }()
+	f := &fixture{Endpoint{T: t, Address: r.Addr().String()}, r, dir, sync.OnceFunc(func() {
+		cancel()
+		Equal(t, "Run's error", <-done, nil)
+	})}
+	t.Cleanup(f.stop)
+	return f
+}
+
+func (f *fixture) database() SQLite {
+	return OpenSQLite(f.T, filepath.Join(f.dir, "data", "events.db"))
+}
+
+// delivered returns a stream's rows in the default database, once all are there.
+func (f *fixture) delivered(stream string) []string {
+	f.T.Helper()
+	f.AwaitSink(stream, defaultSink, Drained)
+	return f.database().Column("SELECT body FROM events WHERE stream = '" + stream + "' ORDER BY rowid")
+}
+
+func (f *fixture) lines(name string) []string {
+	return strings.Fields(string(Must(os.ReadFile(filepath.Join(f.dir, name)))))
+}
+
+// numbered returns count events of about that size, numbered on from first.
+func numbered(first, count, size int) []string {
+	events := make([]string, count)
+	for i := range events {
+		events[i] = fmt.Sprintf(`{"n":%d,"pad":"%s"}`, first+i, strings.Repeat("x", max(size-20, 0)))
+	}
+	return events
+}
+
+func ndjson(events []string) string { return strings.Join(events, "\n") }
