@@ -44,7 +44,7 @@ linters:
             - github.com/weirflow/weir/queue$
         engines:
           list-mode: lax
-          files: ["${config-path}/journal/**", "${config-path}/deliver/**", "!$test"]
+          files: ["${config-path}/journal/**", "${config-path}/deliver/**", "${config-path}/inbox/**", "!$test"]
           allow: [github.com/weirflow/weir/internal/disk$]
           deny:
             - {pkg: github.com/weirflow/weir/connect, desc: engines do not import edges}
@@ -58,11 +58,14 @@ linters:
         edges:
           list-mode: lax
           files: ["${config-path}/connect/**", "!$test"]
-          allow: [github.com/weirflow/weir/internal/disk$]
+          allow: [github.com/weirflow/weir/internal/disk$, github.com/weirflow/weir/internal/jsonpath$]
           deny:
             - {pkg: github.com/weirflow/weir/internal, desc: the library does not import the relay}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - path: _test\.go # Tests use internal/testenv's few helpers by their bare names.
+        text: dot-imports
 
 formatters:
   enable: [gofmt, goimports]

@@ -14,6 +14,10 @@ type Message struct {
 	// Time is when the event was first accepted. A buffer fills in a zero Time.
 	Time time.Time
 
+	// EventID is the sender's own name for the event, if it has one. Of messages
+	// that share it, only the first should have an effect.
+	EventID string
+	// Key groups the messages whose order matters.
 	Key     []byte
 	Headers []Header
 	Body    []byte
@@ -26,7 +30,7 @@ type Header struct {
 
 // Bytes returns what the message counts for in a byte limit.
 func (m *Message) Bytes() int {
-	n := len(m.Key) + len(m.Body)
+	n := len(m.EventID) + len(m.Key) + len(m.Body)
 	for _, h := range m.Headers {
 		n += len(h.Name) + len(h.Value)
 	}

@@ -10,11 +10,13 @@ type Sink interface {
 	//   - nil: every message is durable at the destination.
 	//   - a [BusyError]: slow down, then try again.
 	//   - a [RejectedError]: some of these messages can never be written.
-	//   - [Outcomes]: one of these results for each message.
+	//   - [ErrTooLarge], not marked as rejected: send fewer at a time.
+	//   - [Outcomes]: one of these results, or [ErrDuplicate], for each message.
 	//   - any other error: the destination is unwell; try again.
 	//
 	// A write whose result was lost is repeated, so a sink that wants one effect
-	// for each message goes by [Message.ID].
+	// for each message goes by [Message.ID]. Writes may be concurrent, but never
+	// two that must stay in order.
 	Write(ctx context.Context, msgs []Message) error
 }
 

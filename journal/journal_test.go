@@ -29,6 +29,7 @@ func TestMessagesComeBackAsAppended(t *testing.T) {
 			m.ID = weir.ID{Origin: weir.Origin{1}, Partition: rapid.Int32().Draw(t, "partition"), Offset: rapid.Uint64().Draw(t, "offset")}
 			m.Time = time.Unix(rapid.Int64Range(-1e10, 1e11).Draw(t, "seconds"), 999_999_999)
 			m.Key, m.Body = append([]byte{}, text.Draw(t, "key")...), append([]byte{}, text.Draw(t, "body")...)
+			m.EventID = string(text.Draw(t, "event id"))
 			m.Headers = []weir.Header{{Name: string(text.Draw(t, "name"))}, {Name: "b", Value: string(text.Draw(t, "value"))}}
 		}
 		return m

@@ -18,6 +18,7 @@ const (
 	hasTime                // Unix seconds i64, nanoseconds u32
 	hasKey                 // string
 	hasHeaders             // uvarint count, then a name and a value for each
+	hasEventID             // string
 )
 
 func extrasOf(m *weir.Message) (flags byte) {
@@ -32,6 +33,9 @@ func extrasOf(m *weir.Message) (flags byte) {
 	}
 	if len(m.Headers) > 0 {
 		flags |= hasHeaders
+	}
+	if m.EventID != "" {
+		flags |= hasEventID
 	}
 	return flags
 }
@@ -58,6 +62,9 @@ func appendPrefix(b []byte, m *weir.Message) []byte {
 		for _, h := range m.Headers {
 			b = appendString(appendString(b, h.Name), h.Value)
 		}
+	}
+	if flags&hasEventID != 0 {
+		b = appendString(b, m.EventID)
 	}
 	return b
 }
@@ -101,6 +108,9 @@ func (d *decoder) extras(m *weir.Message) {
 		for n := d.uvarint(); n > 0 && !d.short; n-- {
 			m.Headers = append(m.Headers, weir.Header{Name: string(d.string()), Value: string(d.string())})
 		}
+	}
+	if flags&hasEventID != 0 {
+		m.EventID = string(d.string())
 	}
 }
 
