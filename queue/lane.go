@@ -49,6 +49,12 @@ func (l *lane[T]) push(item T, size int) {
 	}
 }
 
+// pushAll is for lanes whose items have no sizes.
+func (l *lane[T]) pushAll(items []T) {
+	l.items.pushAll(items)
+	l.put += uint64(len(items))
+}
+
 func (l *lane[T]) pop() T {
 	if l.sized {
 		l.bytes -= l.sizes.pop()

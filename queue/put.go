@@ -23,12 +23,6 @@ func (q *Queue[T]) TryPut(item T) error {
 	return q.put(context.Background(), &q.lanes[0], item, false)
 }
 
-// PutBatch puts items in order, and returns how many it put before any error.
-// Other producers' items may come between them.
-func (q *Queue[T]) PutBatch(ctx context.Context, items []T) (int, error) {
-	return q.putBatch(ctx, &q.lanes[0], items)
-}
-
 func (q *Queue[T]) put(ctx context.Context, l *lane[T], item T, wait bool) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -53,7 +47,9 @@ func (q *Queue[T]) put(ctx context.Context, l *lane[T], item T, wait bool) error
 		q.dropAndUnlock(l, item, size)
 		return nil
 	case wait:
-		err = q.awaitRoom(ctx, l, item, size)
+		w := q.enlist(&l.producers)
+		w.single[0], w.pending, w.size = item, w.single[:], size
+		_, err = q.awaitRoom(ctx, l, w)
 	default:
 		err = ErrFull
 	}
@@ -102,94 +98,36 @@ func (q *Queue[T]) dropAndUnlock(l *lane[T], item T, size int) {
 	}
 }
 
-func (q *Queue[T]) awaitRoom(ctx context.Context, l *lane[T], item T, size int) error {
-	w := q.enlist(&l.producers)
-	w.item, w.size = item, size
+// awaitRoom waits until a producer's items are in, and returns how many are not.
+func (q *Queue[T]) awaitRoom(ctx context.Context, l *lane[T], w *waiter[T]) (left int, err error) {
 	q.park(ctx, w, nil)
-	accepted, gaveUp := w.accepted, w.list != nil
+	left, gaveUp := len(w.pending), w.list != nil
 	q.retire(w)
 	switch {
-	case accepted:
-		return nil
+	case left == 0:
+		return 0, nil
 	case gaveUp:
-		q.admit(l) // Smaller items may have been waiting behind this one.
-		return context.Cause(ctx)
+		q.admit(l) // Smaller items may have been waiting behind these.
+		return left, context.Cause(ctx)
 	}
-	return weir.ErrClosed
+	return left, weir.ErrClosed
 }
 
 // admit moves waiting producers' items into whatever room the lane has.
 func (q *Queue[T]) admit(l *lane[T]) {
 	for w := l.producers.first; w != nil && l.fits(w.size); w = l.producers.first {
-		q.accept(l, w)
+		q.accept(l, w, l.capacity-l.items.n)
 	}
 }
 
-func (q *Queue[T]) accept(l *lane[T], producer *waiter[T]) {
-	l.push(producer.item, producer.size)
-	producer.accepted = true
-	q.complete(producer)
-}
-
-func (q *Queue[T]) putBatch(ctx context.Context, l *lane[T], items []T) (int, error) {
-	n, dropping := 0, false
-	for n < len(items) {
-		if ctx.Err() != nil {
-			return n, context.Cause(ctx)
-		}
-		run := 0
-		if !dropping {
-			run = q.putRun(l, items[n:])
-		}
-		if run == 0 {
-			// Waiting, dropping and failing are done one item at a time.
-			if err := q.put(ctx, l, items[n], true); err != nil {
-				return n, err
-			}
-			run, dropping = 1, l.overflow != Block
-		}
-		n += run
+// accept moves up to n of a waiting producer's items into the lane.
+func (q *Queue[T]) accept(l *lane[T], w *waiter[T], n int) {
+	if n = min(n, len(w.pending)); n == 1 {
+		l.push(w.pending[0], w.size)
+	} else {
+		l.pushAll(w.pending[:n])
 	}
-	return n, nil
-}
-
-// putRun adds, under one lock, leading items that fit, and returns how many.
-func (q *Queue[T]) putRun(l *lane[T], items []T) int {
-	if l.sized {
-		return q.putSizedRun(l, items)
-	}
-	q.mu.Lock()
-	defer q.unlock()
-	if q.closed || !l.open(0) {
-		return 0
-	}
-	n := min(len(items), l.capacity-l.items.n)
-	l.items.pushAll(items[:n])
-	l.put += uint64(n)
-	q.feed()
-	return n
-}
-
-func (q *Queue[T]) putSizedRun(l *lane[T], items []T) int {
-	var sizes [32]int
-	items = items[:min(len(items), len(sizes))]
-	for i, item := range items {
-		sizes[i] = q.size(item)
-	}
-	q.mu.Lock()
-	defer q.unlock()
-	n := 0
-	for ; n < len(items) && !q.closed && sizes[n] >= 0 && l.open(sizes[n]); n++ {
-		l.push(items[n], sizes[n])
-	}
-	q.feed()
-	return n
-}
-
-// feed moves queued items to waiting consumers.
-func (q *Queue[T]) feed() {
-	for w := q.consumers.first; w != nil && q.nextLane() != nil; w = q.consumers.first {
-		q.fill(&w.batch)
-		q.served(w)
+	if w.pending = w.pending[n:]; len(w.pending) == 0 {
+		q.complete(w)
 	}
 }

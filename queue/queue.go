@@ -1,9 +1,6 @@
 package queue
 
-import (
-	"fmt"
-	"sync"
-)
+import "fmt"
 
 // A Queue is a bounded first-in, first-out queue. Make one with [New].
 type Queue[T any] struct {
@@ -13,7 +10,7 @@ type Queue[T any] struct {
 
 	// Between calls, consumers wait only if no lane is ready, and producers
 	// only if the first of them does not fit.
-	mu        sync.Mutex
+	mu        politeMutex
 	closed    bool
 	consumers waitList[T]
 	woken     *waiter[T]

@@ -79,7 +79,7 @@ func (q *Queue[T]) nextLane() *lane[T] {
 // remove takes the next item of a ready lane.
 func (q *Queue[T]) remove(l *lane[T]) T {
 	if l.items.n == 0 {
-		q.accept(l, l.producers.first)
+		q.accept(l, l.producers.first, 1)
 	}
 	if len(q.lanes) > 1 {
 		l.credit -= max(1, l.nextSize())

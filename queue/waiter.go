@@ -8,13 +8,15 @@ import (
 // A waiter is a blocked call. Whoever can complete the call does so on its
 // behalf, under the queue's lock, so a waiter never wakes to find its turn gone.
 type waiter[T any] struct {
-	// A producer brings an item, and is told whether it went in.
-	item     T
-	size     int
-	accepted bool
+	// A producer brings items, which leave the slice as they go in. If they have
+	// sizes there is just one.
+	pending []T
+	size    int
 
-	// A consumer brings a batch to fill. Take's is backed by single.
-	batch  batch[T]
+	// A consumer brings a batch to fill.
+	batch batch[T]
+
+	// single backs either slice for a call that has one item.
 	single [1]T
 
 	list       *waitList[T] // Nil once the call is complete.

@@ -43,6 +43,7 @@ func (l load[T]) plainChannel() (conduit, error) {
 			var item T
 			for id := l.id(&item); first < end; first++ {
 				*id = first
+				l.labour(first)
 				ch <- item
 			}
 			return nil
@@ -52,6 +53,7 @@ func (l load[T]) plainChannel() (conduit, error) {
 			id := l.id(&item)
 			for item = range ch {
 				t.see(*id)
+				l.labour(*id)
 			}
 			return nil
 		},
@@ -99,6 +101,7 @@ func (l load[T]) each(put func(context.Context, T) error) func(context.Context, 
 		var item T
 		for id := l.id(&item); first < end && err == nil; first++ {
 			*id = first
+			l.labour(first)
 			err = put(ctx, item)
 		}
 		return err
@@ -112,6 +115,7 @@ func (l load[T]) drain(take func(context.Context) (T, error)) func(context.Conte
 			if item, err = take(ctx); err != nil {
 				return unlessClosed(err)
 			}
+			l.labour(*id)
 		}
 	}
 }
@@ -119,6 +123,7 @@ func (l load[T]) drain(take func(context.Context) (T, error)) func(context.Conte
 func (l load[T]) number(batch []T, first uint64) []T {
 	for i := range batch {
 		*l.id(&batch[i]) = first + uint64(i)
+		l.labour(first)
 	}
 	return batch
 }
@@ -126,6 +131,7 @@ func (l load[T]) number(batch []T, first uint64) []T {
 func (l load[T]) show(t *tally, batch []T) {
 	for i := range batch {
 		t.see(*l.id(&batch[i]))
+		l.labour(t.count)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/weirflow/weir/bench/internal/measure"
 )
@@ -16,10 +17,22 @@ const (
 	batchSize = 64
 )
 
-// A load is the items that every entrant must carry.
+// A load is the items that every entrant must carry. T begins with a uint64.
 type load[T any] struct {
 	items, capacity int
-	id              func(*T) *uint64
+	work            int // Steps of arithmetic for each item, on each side.
+}
+
+// id finds an item's first word. A function for each type would not be inlined,
+// and would cost as much as moving the item does.
+func (load[T]) id(item *T) *uint64 { return (*uint64)(unsafe.Pointer(item)) }
+
+// labour stands for what producers and consumers do besides queueing.
+func (l load[T]) labour(id uint64) {
+	for range l.work {
+		id = id*id + 1
+	}
+	runtime.KeepAlive(id)
 }
 
 // A conduit carries items from producers to consumers.

@@ -9,8 +9,8 @@ import (
 
 // An event is a 200-byte item.
 type event struct {
-	id uint64
-	_  [192]byte
+	_ uint64 // The id.
+	_ [192]byte
 }
 
 func main() {
@@ -19,12 +19,12 @@ func main() {
 		if quick {
 			items = 1 << 18
 		}
-		self := func(n *uint64) *uint64 { return n }
 		return slices.Concat(
-			cases(load[uint64]{items: items, capacity: 256, id: self}),
-			published("-200b", cases(load[event]{items: items / 2, capacity: 256, id: func(e *event) *uint64 { return &e.id }})),
-			published("-cap8", cases(load[uint64]{items: items / 4, capacity: 8, id: self})),
-			published("-cap64k", cases(load[uint64]{items: items, capacity: 1 << 16, id: self})),
+			cases(load[uint64]{items: items, capacity: 256}),
+			published("-200b", cases(load[event]{items: items / 2, capacity: 256})),
+			published("-working", cases(load[uint64]{items: items / 8, capacity: 256, work: 200})),
+			published("-cap8", cases(load[uint64]{items: items / 4, capacity: 8})),
+			published("-cap64k", cases(load[uint64]{items: items, capacity: 1 << 16})),
 		), nil
 	})
 }
