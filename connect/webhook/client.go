@@ -1,0 +1,53 @@
+package webhook
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	maxIdleConnections = 1024
+	maxRedirects       = 5
+
+	// keyHeader is not in canonical form on purpose. Seeing "Idempotency-Key",
+	// net/http sends a request again whenever a reused connection breaks, once for
+	// each idle connection, unseen by the caller's pacing and at-most-once rule.
+	// This way it still repeats a request that it could not send, or that an
+	// HTTP/2 server turned away.
+	keyHeader = "idempotency-key"
+)
+
+func newClient(config *tls.Config) *http.Client {
+	return &http.Client{
+		CheckRedirect: checkRedirect,
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment,
+			// A connection that is being made outlives the write that asked for it.
+			DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+			TLSHandshakeTimeout: 30 * time.Second,
+			TLSClientConfig:     config.Clone(),
+
+			ForceAttemptHTTP2: true,
+			// A write that times out leaves its HTTP/2 connection open, so without
+			// pings every later write would go to the same dead one.
+			HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second},
+
+			MaxIdleConnsPerHost:    maxIdleConnections,
+			IdleConnTimeout:        30 * time.Second,
+			MaxResponseHeaderBytes: maxAnswer,
+			DisableCompression:     true,
+		},
+	}
+}
+
+// checkRedirect follows only what repeats the POST to the same server. A GET
+// would succeed without the events, and another server must not see the headers.
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	first := via[0].URL
+	if next.Method != http.MethodPost || next.URL.Scheme != first.Scheme || next.URL.Host != first.Host || len(via) > maxRedirects {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
