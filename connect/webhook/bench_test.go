@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -19,7 +20,8 @@ func events(count, size int) []weir.Message {
 	bodies := make([]string, count)
 	for i := range bodies {
 		head := fmt.Sprintf(`{"id":%d,"level":"info","user":{"id":%d,"plan":"team"},"tags":["a","b"],"note":"`, i, i*7919)
-		bodies[i] = fmt.Sprintf(`%s%0*x"}`, head, size-len(head)-2, i*104729)
+		tail := fmt.Sprintf(`%x"}`, i*104729)
+		bodies[i] = head + strings.Repeat("0", size-len(head)-len(tail)) + tail
 	}
 	return messages(bodies...)
 }
