@@ -31,16 +31,24 @@ func Missing(t testing.TB, what string) {
 // Need returns the path of a program, looking on PATH and then at each pattern.
 func Need(t testing.TB, program string, patterns ...string) string {
 	t.Helper()
-	if path, err := exec.LookPath(program); err == nil {
-		return path
+	path, err := find(program, patterns...)
+	if err != nil {
+		Missing(t, program)
+	}
+	return path
+}
+
+func find(program string, patterns ...string) (string, error) {
+	path, err := exec.LookPath(program)
+	if err == nil {
+		return path, nil
 	}
 	for _, pattern := range patterns {
 		if paths, _ := filepath.Glob(filepath.Join(pattern, program)); len(paths) > 0 {
-			return paths[len(paths)-1]
+			return paths[len(paths)-1], nil
 		}
 	}
-	Missing(t, program)
-	return ""
+	return "", err
 }
 
 // FreeAddress returns a loopback address that nothing is listening on.

@@ -1,0 +1,167 @@
+package testenv
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Password is that of the user in every database's URL.
+const Password = "s3cret-pw"
+
+// A Database is one database of a server.
+type Database struct {
+	URL string
+	DB  *sql.DB
+}
+
+// Exec runs statements, one after another.
+func (d Database) Exec(t testing.TB, statements ...string) {
+	t.Helper()
+	for _, statement := range statements {
+		if _, err := d.DB.Exec(statement); err != nil {
+			t.Fatalf("%s: %v", statement, err)
+		}
+	}
+}
+
+// Rows returns a query's rows, each as its values joined by "|".
+func (d Database) Rows(t testing.TB, query string) (lines []string) {
+	t.Helper()
+	rows, err := d.DB.Query(query)
+	if err != nil {
+		t.Fatalf("%s: %v", query, err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		cells := make([]any, len(Must(rows.Columns())))
+		for i := range cells {
+			cells[i] = new(sql.NullString)
+		}
+		if err := rows.Scan(cells...); err != nil {
+			t.Fatal(err)
+		}
+		values := make([]string, len(cells))
+		for i, cell := range cells {
+			if values[i] = "NULL"; cell.(*sql.NullString).Valid {
+				values[i] = cell.(*sql.NullString).String
+			}
+		}
+		lines = append(lines, strings.Join(values, "|"))
+	}
+	if err := rows.Err(); err != nil {
+		t.Fatalf("%s: %v", query, err)
+	}
+	return lines
+}
+
+// A Server is a database server in a temporary directory, on a loopback port. It
+// comes with an empty database. Tests that share it take one each from NewDatabase.
+type Server struct {
+	Database
+	Address string
+
+	dir       string
+	command   func() *exec.Cmd
+	crash     os.Signal
+	open      func(name string) Database
+	databases atomic.Int32
+
+	process *os.Process
+	exited  chan struct{}
+}
+
+func untilTestEnds(t testing.TB, start func() (*Server, error)) *Server {
+	t.Helper()
+	s, err := start()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := s.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return s
+}
+
+// install fills the server's directory, and starts it for the first time.
+func (s *Server) install(installer *exec.Cmd, database string) (*Server, error) {
+	s.Database = s.open(database)
+	out, err := installer.CombinedOutput()
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w\n%s", installer.Path, err, out), s.Close())
+	}
+	if err := s.Start(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// Start starts a server that was killed, and waits until it answers.
+func (s *Server) Start() error {
+	log, err := os.Create(filepath.Join(s.dir, "server.log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd, exited := s.command(), make(chan struct{})
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	s.process, s.exited = cmd.Process, exited
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait() // It ends by being killed.
+	}()
+	for timeout := time.After(90 * time.Second); ; {
+		if err = s.DB.Ping(); err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+			continue
+		case <-exited:
+		case <-timeout:
+		}
+		return fmt.Errorf("%s did not start: %w\n%s", cmd.Path, err, Must(os.ReadFile(log.Name())))
+	}
+}
+
+// Kill crashes the server, so that its next start has to recover.
+func (s *Server) Kill() {
+	if s.process != nil {
+		_ = s.process.Signal(s.crash) // It may be dead already.
+		<-s.exited
+	}
+}
+
+// Close kills the server and removes its files.
+func (s *Server) Close() error {
+	err := s.DB.Close()
+	s.Kill()
+	return errors.Join(err, os.RemoveAll(s.dir))
+}
+
+// NewDatabase returns an empty database, which is open until the test ends.
+func (s *Server) NewDatabase(t testing.TB) Database {
+	t.Helper()
+	name := fmt.Sprint("test", s.databases.Add(1))
+	s.Exec(t, "CREATE DATABASE "+name)
+	d := s.open(name)
+	t.Cleanup(func() { d.DB.Close() })
+	return d
+}
+
+func (s *Server) url(scheme, database, query string) string {
+	return (&url.URL{Scheme: scheme, User: url.UserPassword("weir", Password), Host: s.Address, Path: database, RawQuery: query}).String()
+}
