@@ -1,52 +1,50 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
-import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.Supplier;
 import org.reactivestreams.Publisher;
 import org.reactivestreams.Subscriber;
 import org.reactivestreams.Subscription;
 import org.reactivestreams.tck.PublisherVerification;
 import org.reactivestreams.tck.TestEnvironment;
 import org.testng.ITestResult;
+import org.testng.SkipException;
 import org.testng.TestListenerAdapter;
 import org.testng.TestNG;
+import org.testng.annotations.Test;
 
 /**
  * Runs the TCK's publisher suite against the Go publishers named in the arguments.
  *
  * <p>Calls go out on standard output and signals come back on standard input, a line each. The
  * bridge neither counts demand nor filters signals, so what the TCK judges is Go's behaviour. Only
- * the null check of rule 1.9 and the reference of rule 3.13 are Java's own.
+ * the null check of rule 1.9 is Java's own.
  */
 public final class Bridge {
   static final AtomicLong ids = new AtomicLong();
   static final Map<Long, Remote> subscriptions = new ConcurrentHashMap<>();
   static final ThreadLocal<String> subject = new InheritableThreadLocal<>();
   static final PrintStream calls = System.out;
+  // Subscribers call from inside signals. If that could block, two full pipes would deadlock.
+  static final ExecutorService writer = Executors.newSingleThreadExecutor();
 
   static void send(String verb, long id, Object argument) {
-    calls.println(verb + " " + id + " " + argument);
+    writer.execute(() -> calls.println(verb + " " + id + " " + argument));
   }
 
-  static final class Remote implements Subscription {
-    final long id = ids.incrementAndGet();
-    volatile Supplier<Subscriber<? super Long>> subscriber;
-
+  record Remote(long id, Subscriber<? super Long> subscriber) implements Subscription {
     public void request(long n) {
       send("request", id, n);
     }
 
     public void cancel() {
-      // Weak, and not dropped, so that the TCK still sees a signal that Go should not have sent.
-      var weak = new WeakReference<Subscriber<? super Long>>(subscriber.get());
-      subscriber = weak::get;
       send("cancel", id, 0);
     }
   }
@@ -55,9 +53,7 @@ public final class Bridge {
     long id = ids.incrementAndGet();
     send(verb, id, arguments);
     return subscriber -> {
-      Objects.requireNonNull(subscriber);
-      var remote = new Remote();
-      remote.subscriber = () -> subscriber;
+      var remote = new Remote(ids.incrementAndGet(), Objects.requireNonNull(subscriber));
       subscriptions.put(remote.id, remote);
       send("subscribe", remote.id, id);
     };
@@ -66,8 +62,7 @@ public final class Bridge {
   static void deliver(String line) {
     String[] words = line.split(" ", 3);
     Remote remote = subscriptions.get(Long.parseLong(words[1]));
-    var subscriber = remote.subscriber.get();
-    if (subscriber == null) return;
+    var subscriber = remote.subscriber;
     switch (words[0]) {
       case "subscribed" -> subscriber.onSubscribe(remote);
       case "next" -> subscriber.onNext(Long.parseLong(words[2]));
@@ -82,7 +77,7 @@ public final class Bridge {
 
     public Verification() {
       // Generous for what must come, on a loaded machine; short for what must not.
-      super(new TestEnvironment(3000, 100, 50), 300);
+      super(new TestEnvironment(5000, 100, 50));
     }
 
     public Publisher<Long> createPublisher(long elements) {
@@ -91,6 +86,12 @@ public final class Bridge {
 
     public Publisher<Long> createFailedPublisher() {
       return publisher("create-failed", "0 " + name);
+    }
+
+    @Test
+    @Override
+    public void required_spec313_cancelMustMakeThePublisherEventuallyDropAllReferencesToTheSubscriber() {
+      throw new SkipException("Java's collector cannot see Go's references: flowtest checks this rule.");
     }
   }
 
@@ -121,6 +122,6 @@ public final class Bridge {
     for (String name : names) suites.add(new Thread(() -> verify(name)));
     suites.forEach(Thread::start);
     for (Thread suite : suites) suite.join();
-    System.exit(0);
+    writer.execute(() -> System.exit(0));
   }
 }
