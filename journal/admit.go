@@ -148,10 +148,7 @@ func (j *Journal) fits(size int64) bool {
 }
 
 // allocate makes sure of a writer with disk space for the group and size more.
-// Space is taken ahead, in growing steps: syncs are faster within it, and the
-// free space need only be looked at once a step.
 func (j *Journal) allocate(size int64) error {
-	const minStep, maxStep = 64 << 10, 8 << 20
 	if w := j.writer; w != nil && w.synced.Byte+j.group.size+size <= w.allocated {
 		return nil
 	}
@@ -171,13 +168,5 @@ func (j *Journal) allocate(size int64) error {
 		return err
 	}
 
-	w := j.writer
-	need := w.synced.Byte + j.group.size + size
-	ahead := min(max(w.allocated, minStep), maxStep, spare, j.segmentSize-w.allocated)
-	end := max(need, w.allocated+ahead)
-	if err := w.file.Allocate(w.allocated, end-w.allocated); err != nil {
-		return err
-	}
-	w.allocated = end
-	return nil
+	return j.writer.allocate(j.group.size+size, min(spare, j.segmentSize-j.writer.allocated))
 }

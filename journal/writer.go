@@ -20,15 +20,16 @@ var errUnsteady = errors.New("the batch yielded different messages when ranged o
 // A writer adds frames to a new segment. A segment has one writer in its life,
 // which only moves forward, so no stale frame can lie ahead of a fresh one.
 type writer struct {
-	file      disk.File
-	salt      salt
-	base      uint64
-	opened    int64 // Unix nanoseconds
-	allocated int64
-	synced    position
-	flushed   position // buf goes here
-	next      uint64   // the offset of the next message
-	buf       []byte
+	file       disk.File
+	salt       salt
+	base       uint64
+	opened     int64 // Unix nanoseconds
+	allocated  int64
+	lastCommit int64 // its size
+	synced     position
+	flushed    position // buf goes here
+	next       uint64   // the offset of the next message
+	buf        []byte
 }
 
 func createWriter(fsys disk.FS, dir string, header segmentHeader, now int64) (*writer, error) {
@@ -52,6 +53,30 @@ func createWriter(fsys disk.FS, dir string, header segmentHeader, now int64) (*w
 		file: file, salt: saltFor(header.Origin, header.Base), base: header.Base, opened: now,
 		allocated: start.Byte, synced: start, flushed: start, next: header.Base,
 	}, nil
+}
+
+var zeros [16 << 10]byte
+
+// allocate takes space for the next commit, and up to spare bytes ahead, in
+// growing steps, so that free space need only be looked at once a step.
+func (w *writer) allocate(commit, spare int64) error {
+	const minStep, maxStep, maxZeroStep, smallCommit = 64 << 10, 8 << 20, 1 << 20, 32 << 10
+	step := min(max(w.allocated, minStep), maxStep, spare)
+	// A sync over blocks that have been written has no metadata to update, and takes
+	// half as long. Where commits are small that is worth writing everything twice.
+	overwrite := max(commit, w.lastCommit) < smallCommit
+	if overwrite {
+		step = min(step, maxZeroStep)
+	}
+	end := max(w.synced.Byte+commit, w.allocated+step)
+	err := w.file.Allocate(w.allocated, end-w.allocated)
+	for at := w.allocated; overwrite && at < end && err == nil; at += int64(len(zeros)) {
+		_, err = w.file.WriteAt(zeros[:min(int64(len(zeros)), end-at)], at)
+	}
+	if err == nil {
+		w.allocated = end
+	}
+	return err
 }
 
 // commit writes and syncs the appends, and gives each its offset. After an
@@ -80,7 +105,7 @@ func (w *writer) commit(appends []*pending, now int64) error {
 	if err := w.file.Sync(); err != nil {
 		return err
 	}
-	w.synced = w.flushed
+	w.synced, w.lastCommit = w.flushed, w.flushed.Byte-w.synced.Byte
 	return nil
 }
 

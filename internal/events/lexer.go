@@ -1,6 +1,11 @@
 package events
 
-import "bytes"
+import (
+	"bytes"
+	"encoding/binary"
+	"math/bits"
+	"unicode/utf8"
+)
 
 // A lexer follows strings and brackets, and nothing else, across pieces of input.
 type lexer struct {
@@ -49,22 +54,30 @@ func tooDeep(value []byte) bool {
 	return l.deepest > MaxDepth
 }
 
-// mayHaveSpace is a quick test that is true of every valid object with white
-// space between its tokens: a run of it must touch punctuation.
-func mayHaveSpace(object []byte) bool {
-	if bytes.IndexByte(object, '\n') >= 0 || bytes.IndexByte(object, '\t') >= 0 || bytes.IndexByte(object, '\r') >= 0 {
-		return true
+// isPlain is a quick test that a valid object is ASCII and has no white space
+// between its tokens. It is never true wrongly: such space must be a control
+// character or touch punctuation. It looks at eight bytes at a time.
+func isPlain(object []byte) bool {
+	const ones = 0x0101010101010101
+	plainAt := func(i int) bool {
+		c := object[i]
+		return c > ' ' && c < utf8.RuneSelf || c == ' ' && !punctuation[object[i-1]] && !punctuation[object[i+1]]
 	}
-	for {
-		i := bytes.IndexByte(object, ' ')
-		if i < 0 {
+	i := 0
+	for ; i+8 <= len(object); i += 8 {
+		word := binary.LittleEndian.Uint64(object[i:])
+		for suspects := (word - ones*'!' | word) & (ones * 0x80); suspects != 0; suspects &= suspects - 1 {
+			if !plainAt(i + bits.TrailingZeros64(suspects)/8) {
+				return false
+			}
+		}
+	}
+	for ; i < len(object); i++ {
+		if !plainAt(i) {
 			return false
 		}
-		if i > 0 && punctuation[object[i-1]] || punctuation[object[i+1]] {
-			return true
-		}
-		object = object[i+1:]
 	}
+	return true
 }
 
 var punctuation = [256]bool{'{': true, '}': true, '[': true, ']': true, ':': true, ',': true}

@@ -94,14 +94,14 @@ func (v *values) value() (Event, error) {
 		e.Fault = ErrNotObject
 	case tooDeep(raw):
 		e.Fault = ErrTooDeep
-	case !utf8.Valid(raw):
-		e.Fault = ErrNotUTF8
-	case mayHaveSpace(raw):
-		v.compact = appendCompact(v.compact[:0], raw)
-		e.Data = v.compact
-	default:
+	case isPlain(raw):
 		v.advance(len(raw))
 		return e, nil
+	case !utf8.Valid(raw):
+		e.Fault = ErrNotUTF8
+	default:
+		v.compact = appendCompact(v.compact[:0], raw)
+		e.Data = v.compact
 	}
 	v.advanceLines(len(raw))
 	return e, nil
