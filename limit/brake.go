@@ -27,7 +27,8 @@ func (b *brake) failed(s sample, limit int, usual baseline) {
 	if s.latency < roundTrip/2 {
 		b.provenBefore = min(b.provenBefore, s.started())
 	}
-	b.withheld, b.level, b.calm = b.withheld+1, s.level, 0
+	// Attempts that start together can reach the server in any order.
+	b.withheld, b.level, b.calm = b.withheld+1, max(s.level, min(s.endLevel, limit)), 0
 }
 
 func (b *brake) succeeded(s sample, limit int, usual baseline) {

@@ -84,8 +84,8 @@ func (p *Permit) end(result outcome) {
 	}
 	p.owner = nil
 	now := c.clock.now()
-	c.mu.Lock()
-	c.control.observe(sample{result: result, latency: now - p.started, level: p.level, ended: now})
+	lock(&c.mu)
+	c.control.observe(sample{result: result, latency: now - p.started, level: p.level, endLevel: c.inFlight, ended: now})
 	c.inFlight--
 	if c.line.n > 0 {
 		c.serve(now)
@@ -104,7 +104,7 @@ func (c *Concurrency) Acquire(ctx context.Context, priority Priority) (Permit, e
 		return Permit{}, context.Cause(ctx)
 	}
 	now := c.clock.now()
-	c.mu.Lock()
+	lock(&c.mu)
 	if c.inFlight < c.control.limit {
 		permit := c.admit(now)
 		c.mu.Unlock()
@@ -121,7 +121,7 @@ func (c *Concurrency) Acquire(ctx context.Context, priority Priority) (Permit, e
 // TryAcquire is [Concurrency.Acquire], except that it refuses rather than wait.
 func (c *Concurrency) TryAcquire() (Permit, error) {
 	now := c.clock.now()
-	c.mu.Lock()
+	lock(&c.mu)
 	defer c.mu.Unlock()
 	if c.inFlight >= c.control.limit {
 		return Permit{}, c.refuse()

@@ -12,8 +12,8 @@ import (
 // Each window of samples is compared with the baseline. The limit is cut to fit
 // if latency or failures have risen, and raised in growing steps if they have not.
 //
-// The baseline is changed only by a probe: see probe.go. It therefore cannot
-// drift upwards while the server is overloaded, however long that lasts.
+// Once it is known, the baseline is changed only by a probe: see probe.go. So it
+// does not drift upwards while the server is overloaded, however long that lasts.
 type controller struct {
 	limits span[float64]
 	limit  int     // The whole part of target, less withheld.
@@ -27,7 +27,7 @@ type controller struct {
 	baseline baseline
 
 	step     float64 // The next raise, as a fraction of target.
-	hold     float64 // Samples to go before a raise is tried after failures.
+	hold     float64 // Samples to go before the next raise is tried.
 	strained bool    // The last window called for a cut.
 
 	probeGap, untilProbe int     // In windows.
@@ -72,14 +72,12 @@ func (c *controller) observe(s sample) {
 	case irrelevant:
 		return
 	case abandoned:
-		// Its latency is only a lower bound. If that is already high it counts, or
-		// a server so slow that every caller gave up would yield no samples.
-		if c.baseline.latency > 0 && float64(s.latency) < 2*c.baseline.latency {
+		// Giving up after a long wait is a timeout by another name. Otherwise a
+		// server so slow that every caller left would yield no samples at all.
+		if float64(s.latency) < 2*c.baseline.latency {
 			return
 		}
-		if c.baseline.latency == 0 {
-			s.result = failed
-		}
+		s.result = failed
 	}
 	c.react(s)
 	if c.settling > 0 {
@@ -100,7 +98,7 @@ func (c *controller) observe(s sample) {
 
 func (c *controller) react(s sample) {
 	switch {
-	case s.result == failed && float64(c.limit) > c.limits.min:
+	case s.result == failed && !c.lowest():
 		c.brake.failed(s, c.limit, c.baseline)
 	case s.result != failed && c.brake.withheld > 0:
 		c.brake.succeeded(s, c.limit, c.baseline)
@@ -123,12 +121,28 @@ func (c *controller) conclusive(r reading, latest sample) bool {
 		return true
 	case c.baseline.suspect(r) && r.size < failureSamples:
 		return false
+	case c.baseline.latency > 0 && c.baseline.queueing(r):
+		// A slight rise may be chance, and must not end a climb.
+		return r.noise <= precision || r.noise <= roughly && c.baseline.fit(r) < probeCut
 	}
-	// A large step has a large effect, which a rough measure can see.
-	return r.noise <= max(precision, roughly*c.step) || r.noise <= roughly && c.baseline.fit(r) < probeCut
+	return c.precise(r)
 }
 
+// precise reports whether r can show the effect of a step. A large step has a
+// large effect, and at a small limit a single slot is a large step.
+func (c *controller) precise(r reading) bool {
+	return r.noise <= max(precision, roughly*max(c.step, 1/c.target))
+}
+
+func (c *controller) lowest() bool { return float64(c.limit) <= c.limits.min }
+
 func (c *controller) judge(r reading) {
+	if c.lowest() && r.failures > maxUsualFailures {
+		// An outage says nothing of capacity. When it ends, climb as at the start.
+		c.aim(c.limits.min)
+		c.before, c.strained, c.hold, c.step = reading{}, false, 0, maxStep
+		return
+	}
 	was := c.limit
 	c.hold -= r.size
 	r.step = c.step
@@ -154,6 +168,10 @@ func (c *controller) steer(r reading) {
 		c.untilProbe = 0 // The server may have become faster.
 	}
 	fit, used := c.baseline.fit(r), r.level >= inUse*float64(c.limit)
+	if fit < 0.95 {
+		// One slot too many is a long queue at a small limit, so try it less often.
+		c.hold = max(c.hold, r.size/(headroom*r.level))
+	}
 	wasStrained := c.strained
 	c.strained = fit < 0.95 || c.baseline.failing(r)
 	switch {
@@ -165,7 +183,9 @@ func (c *controller) steer(r reading) {
 	case fit < 0.99:
 		c.aim(min(c.target, r.scaled(fit)))
 		c.step = minStep
-	case used && c.hold <= 0 && c.brake.withheld == 0:
+	case c.brake.withheld > 0:
+		c.step = minStep
+	case used && c.hold <= 0:
 		c.raise(r, fit)
 	}
 }
@@ -177,12 +197,8 @@ func (c *controller) raise(r reading, fit float64) {
 		return
 	}
 	was := c.limit
-	c.aim(c.target * (1 + c.step))
-	if c.limit > was {
-		c.step = min(2*c.step, maxStep)
-	} else {
-		c.step = minStep
-	}
+	c.aim(max(c.target*(1+c.step), float64(was+1)))
+	c.step = min(max(2*float64(c.limit-was)/float64(was), minStep), maxStep)
 }
 
 // history averages the scatter of the last few thousand samples.

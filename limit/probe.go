@@ -42,21 +42,22 @@ func (c *controller) probeConclusive(r reading) bool {
 	}
 	// After a deep cut, a rough measure can tell which way it went.
 	deep := float64(c.limit) < 0.7*c.before.level
-	return r.noise <= precision || deep && r.noise <= roughly && math.Abs(r.latency-c.proportional()) > 4*r.noise*r.latency
+	return c.precise(r) || deep && r.noise <= roughly && math.Abs(r.latency-c.proportional()) > 4*r.noise*r.latency
 }
 
 func (c *controller) judgeProbe(r reading) {
 	var (
-		lowest    = float64(c.limit) <= c.limits.min
 		relieved  = r.latency < c.proportional()
 		worsening = c.before.latency > 0 && r.latency > c.before.latency*(1+max(headroom, 3*math.Hypot(r.noise, c.before.noise)))
-		fit       = c.baseline.fit(r)
-		familiar  = fit > 0.95 && r.latency > 0.95*c.baseline.latency
+		// Failures that fell with the cut are not the usual ones, so nor may the rest be.
+		failing  = r.failures > maxUsualFailures || r.failures > failureSlack && baseline{failures: r.failures}.failing(c.before)
+		fit      = c.baseline.fit(r)
+		familiar = fit > 0.95 && r.latency > 0.95*c.baseline.latency
 	)
 	switch {
 	case relieved && familiar:
 		// The cut did just what the baseline foretold.
-	case !lowest && (relieved || worsening || r.failures > maxUsualFailures):
+	case !c.lowest() && (relieved || worsening || failing):
 		if relieved && r.latency < c.baseline.latency {
 			fit = searchCut
 		}

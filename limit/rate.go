@@ -69,6 +69,7 @@ func (r *Rate) take(n int, arrived time.Duration) (b *bucket, wait time.Duration
 		if b.fullAt.CompareAndSwap(int64(fullAt), int64(max(fullAt, min(arrived, now))+cost)) {
 			return b, 0
 		}
+		giveWay()
 	}
 }
 

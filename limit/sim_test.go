@@ -94,8 +94,8 @@ func (w *world) run(d, meanService time.Duration) report {
 			return
 		}
 		a.over = true
+		w.control.observe(sample{result: outcomeOf(err), latency: w.now - a.started, ended: w.now, level: a.level, endLevel: w.inFlight})
 		w.inFlight--
-		w.control.observe(sample{result: outcomeOf(err), latency: w.now - a.started, ended: w.now, level: a.level})
 		if err != nil {
 			failures++
 			return

@@ -9,7 +9,8 @@ import (
 type sample struct {
 	result         outcome
 	latency, ended time.Duration
-	level          int
+	// The attempts in flight, this one included, when it started and when it ended.
+	level, endLevel int
 }
 
 func (s sample) started() time.Duration { return s.ended - s.latency }
