@@ -138,7 +138,7 @@ func TestNoPermitLeaksWhenCancellationRacesAGrant(t *testing.T) {
 						if inside.Add(1) > 3 {
 							t.Error("the limit was exceeded")
 						}
-						time.Sleep(2)
+						time.Sleep(2 * time.Nanosecond)
 						inside.Add(-1)
 						permit.Release(nil)
 					}

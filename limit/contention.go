@@ -6,7 +6,7 @@ import "sync"
 // That core then makes a run of calls with the limiter's state in its own cache,
 // which is faster for both than passing the state back and forth.
 func giveWay() {
-	for range 4000 { //nolint:revive // The empty loop is the pause.
+	for range 4000 { // The empty loop is the pause.
 	}
 }
 

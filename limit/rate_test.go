@@ -95,7 +95,7 @@ func TestRateAtExtremes(t *testing.T) {
 			want(t, "in debt", r.Allow(1), false)
 		}
 		unlimited := must(limit.NewRate(limit.RateConfig{PerSecond: math.Inf(1)}))
-		want(t, "no limit", unlimited.Allow(math.MaxInt) && unlimited.Allow(math.MaxInt), true)
+		want(t, "no limit", unlimited.Allow(math.MaxInt) && unlimited.Allow(1), true)
 		want(t, "a negative weight", unlimited.Allow(-1), false)
 	})
 }

@@ -10,7 +10,7 @@ type span[N int | float64] struct{ min, initial, max N }
 
 // or fills in the zero fields, bending each default to suit those that are set.
 func (s span[N]) or(least, initial, most N) (span[N], error) {
-	if !(s.min >= 0 && s.initial >= 0 && s.max >= 0) {
+	if !(min(s.min, s.initial, s.max) >= 0) { // NaN fails too.
 		return s, fmt.Errorf("limit: Min, Initial and Max must not be negative, not %v, %v and %v", s.min, s.initial, s.max)
 	}
 	s.max = cmp.Or(s.max, max(most, s.min, s.initial))

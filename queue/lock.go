@@ -24,7 +24,7 @@ func (m *politeMutex) Lock() {
 
 func (m *politeMutex) lockContended() {
 	for range pauses {
-		for range pauseSpins { //nolint:revive // The empty loop is the pause.
+		for range pauseSpins { // The empty loop is the pause.
 		}
 		if m.TryLock() {
 			return

@@ -190,7 +190,8 @@ func TestCloseDrains(t *testing.T) {
 
 func TestLeavingAllLosesNothing(t *testing.T) {
 	q := newQueue(t, queue.Config[int]{}, 1, 2, 3)
-	for range q.All(t.Context()) {
+	for _, err := range q.All(t.Context()) {
+		wantErr(t, err, nil)
 		break
 	}
 	wantItems(t, drain(q), 2, 3)
@@ -355,8 +356,10 @@ func TestSteadyUseDoesNotAllocate(t *testing.T) {
 	dropping := newQueue(t, queue.Config[int]{Capacity: 1, Overflow: queue.DropOldest, OnDrop: func(int) {}})
 	defer ping.Close()
 	go func() {
-		for n := range ping.All(ctx) {
-			_ = pong.Put(ctx, n)
+		for n, err := range ping.All(ctx) {
+			if err != nil || pong.Put(ctx, n) != nil {
+				return
+			}
 		}
 	}()
 	batch := make([]int, 0, 1)
