@@ -3,12 +3,12 @@ package sqlite
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
 
 // Large pages mean fewer system calls a row; only a new database takes the size.
@@ -21,19 +21,24 @@ const settings = `
 	PRAGMA cache_size = -2048;
 	PRAGMA journal_size_limit = 33554432;`
 
-// maxTables bounds the memory that prepared statements take.
-const maxTables = 16
+// These bound the memory that prepared statements take.
+const (
+	maxTables     = 16
+	maxStatements = 64
+)
 
 var errMoved = errors.New("the database was removed or replaced during the write")
 
-// A conn is the write connection.
+// A conn is the write connection. Within transact it is a [sqlsink.Tx].
 type conn struct {
 	sql   *sqlite3.Conn
 	files *files
 	wal   *wal
 
-	schemaVersion string // What tables was prepared against.
-	tables        map[string]*table
+	schemaVersion string // What the maps below were made against.
+	tables        map[string]*sqlsink.Table
+	inserters     map[string]*inserter
+	statements    map[string]*sqlite3.Stmt
 }
 
 func open(ctx context.Context, path string, policy walPolicy, lockDeadline time.Time) (*conn, error) {
@@ -46,7 +51,10 @@ func open(ctx context.Context, path string, policy walPolicy, lockDeadline time.
 		return nil, err
 	}
 	sql.SetInterrupt(ctx)
-	c := &conn{sql: sql, files: files, tables: map[string]*table{}}
+	c := &conn{
+		sql: sql, files: files,
+		tables: map[string]*sqlsink.Table{}, inserters: map[string]*inserter{}, statements: map[string]*sqlite3.Stmt{},
+	}
 	if err := c.configure(policy, lockDeadline); err != nil {
 		return nil, errors.Join(err, sql.Close())
 	}
@@ -66,7 +74,7 @@ func (c *conn) configure(policy walPolicy, lockDeadline time.Time) (err error) {
 	return c.files.noteSidecars()
 }
 
-func (c *conn) transact(ctx context.Context, lockDeadline time.Time, work func(*conn) error) error {
+func (c *conn) transact(ctx context.Context, lockDeadline time.Time, work func(sqlsink.Tx) error) error {
 	c.sql.SetInterrupt(ctx)
 	if err := c.wal.checkpoint(ctx); err != nil {
 		return err
@@ -78,7 +86,10 @@ func (c *conn) transact(ctx context.Context, lockDeadline time.Time, work func(*
 	if err != nil {
 		return err
 	}
-	if err = work(c); err == nil {
+	if err = c.checkSchema(); err == nil {
+		err = work(c)
+	}
+	if err == nil {
 		err = tx.Commit()
 	}
 	if err != nil {
@@ -92,49 +103,40 @@ func (c *conn) transact(ctx context.Context, lockDeadline time.Time, work func(*
 
 // abort undoes a transaction that failed with cause.
 func (c *conn) abort(tx sqlite3.Txn, cause error) error {
-	c.forgetTables() // The transaction may have created one.
+	c.forgetSchema() // The transaction may have changed it.
 	if !c.sql.GetAutocommit() {
 		if err := tx.Rollback(); err != nil {
 			return err
 		}
 	}
-	if errors.Is(cause, sqlite3.CONSTRAINT) {
+	if errors.Is(cause, sqlite3.CONSTRAINT) || errors.Is(cause, sqlite3.MISMATCH) || errors.Is(cause, sqlite3.TOOBIG) {
 		return weir.Reject(cause)
 	}
 	return cause
 }
 
-// table returns the named table ready for inserts. It needs a transaction, which
-// keeps the schema still.
-func (c *conn) table(name string) (*table, error) {
+// checkSchema needs a transaction, which keeps the schema still.
+func (c *conn) checkSchema() error {
 	version, err := queryText(c.sql, `PRAGMA schema_version`)
-	if err != nil {
-		return nil, err
+	if version != c.schemaVersion || len(c.tables) > maxTables {
+		c.forgetSchema()
+		c.schemaVersion = version
 	}
-	t := c.tables[name]
-	if version != c.schemaVersion || t == nil && len(c.tables) == maxTables {
-		c.forgetTables()
-		c.schemaVersion, t = version, nil
-	}
-	if t == nil {
-		if t, err = prepareTable(c.sql, name); err != nil {
-			return nil, fmt.Errorf("table %q: %w", name, err)
-		}
-		c.tables[name] = t
-	}
-	return t, nil
+	return err
 }
 
-func (c *conn) forgetTables() {
-	for _, t := range c.tables {
+func (c *conn) forgetSchema() {
+	for _, t := range c.inserters {
 		t.close()
 	}
+	clear(c.inserters)
 	clear(c.tables)
+	c.forgetStatements()
 }
 
 func (c *conn) close() error {
 	c.sql.SetInterrupt(context.Background())
-	c.forgetTables()
+	c.forgetSchema()
 	if c.files.inPlace() || c.files.walTakenOver() {
 		return c.sql.Close()
 	}

@@ -4,20 +4,21 @@
 // A missing database or table is created, also while running:
 //
 //	CREATE TABLE events (
-//		id          TEXT PRIMARY KEY, -- the text form of weir.ID
+//		id          TEXT PRIMARY KEY, -- stream/EventID, or else the text of the weir.ID
 //		stream      TEXT NOT NULL,
 //		received_at TEXT NOT NULL,    -- UTC, as in 2026-01-02T15:04:05.000Z
 //		body        TEXT NOT NULL     -- exactly as given
 //	)
 //
 // Ordering by rowid gives a stream's order. The table may be given indexes,
-// constraints, triggers and further columns that need no value.
+// constraints, triggers and further columns that need no value. A table of any
+// other shape is filled from the event's fields. See docs/sql.md.
 //
 // A write is one transaction, synced before it returns. The database is in WAL
 // mode, so other programs can read it meanwhile. While one of them holds the
 // write lock, writes are busy. A row that a constraint or trigger turns away,
-// even silently, gets its batch rejected. Anything else, such as a full disk or
-// a table of another shape, is an outage, and the next write starts afresh.
+// even silently, gets its batch rejected. Anything else, such as a full disk,
+// is an outage, and the next write starts afresh.
 package sqlite
 
 import (
@@ -31,6 +32,7 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
 
 // lockWait is how long a write waits for another program's lock.
@@ -81,7 +83,7 @@ func (db *DB) Close() error {
 }
 
 // transact runs work in a transaction, and returns one of a sink's outcomes.
-func (db *DB) transact(ctx context.Context, work func(*conn) error) error {
+func (db *DB) transact(ctx context.Context, work func(sqlsink.Tx) error) error {
 	// Waiting for a turn counts, or sinks would sit out one lock after another.
 	lockDeadline := time.Now().Add(lockWait)
 	select {

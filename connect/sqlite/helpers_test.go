@@ -35,14 +35,20 @@ func must(tb testing.TB, err error) {
 	}
 }
 
-func newSink(tb testing.TB, path string, cfg SinkConfig) *Sink {
+// A testSink is a sink and its database.
+type testSink struct {
+	*Sink
+	db *DB
+}
+
+func newSink(tb testing.TB, path string, cfg SinkConfig) testSink {
 	tb.Helper()
 	db, err := New(Config{Path: path})
 	must(tb, err)
 	tb.Cleanup(func() { must(tb, db.Close()) })
 	sink, err := db.Sink(cfg)
 	must(tb, err)
-	return sink
+	return testSink{sink, db}
 }
 
 // otherProgram opens a connection whose locks are apart from the sink's.

@@ -1,49 +1,97 @@
 package sqlite
 
 import (
-	"fmt"
+	"errors"
+	"strings"
 
 	"github.com/ncruces/go-sqlite3"
+
+	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
 
-const createTable = `CREATE TABLE IF NOT EXISTS %s (
+const timeLayout = "2006-01-02T15:04:05.000Z"
+
+// A transaction has the database to itself, so nothing locks rows.
+var dialect = sqlsink.Dialect{
+	RowByRow: true,
+	Quote:    sqlite3.QuoteIdentifier, QuoteTable: sqlite3.QuoteIdentifier,
+	TimeLayout: timeLayout, FineTimeLayout: "2006-01-02T15:04:05.000000000Z",
+	OrNothing: " ON CONFLICT DO NOTHING",
+
+	CreateEvents: []string{`CREATE TABLE IF NOT EXISTS %s (
   id TEXT PRIMARY KEY,
   stream TEXT NOT NULL,
   received_at TEXT NOT NULL,
   body TEXT NOT NULL
-)`
+)`},
+	CreateLedger: []string{
+		`CREATE TABLE IF NOT EXISTS weir_ledger (
+  scope INTEGER, digest INTEGER NOT NULL, received INTEGER NOT NULL, expires INTEGER NOT NULL, repeats INTEGER NOT NULL DEFAULT 0,
+  id TEXT, message TEXT NOT NULL, latest TEXT NOT NULL, PRIMARY KEY (scope, id)
+) WITHOUT ROWID`,
+		`CREATE INDEX IF NOT EXISTS weir_ledger_expires ON weir_ledger (expires)`,
+		`CREATE TABLE IF NOT EXISTS weir_pruned (scope INTEGER, message TEXT, PRIMARY KEY (scope, message)) WITHOUT ROWID`,
+		`CREATE TABLE IF NOT EXISTS weir_tables (name TEXT PRIMARY KEY, version INTEGER NOT NULL, scope INTEGER NOT NULL, filled INTEGER NOT NULL)`,
+	},
+}
 
-// findMisfit describes what would make a table refuse every row. Left to the
-// insert, that would look like the rows' fault and dead-letter them all.
-const findMisfit = `
-	WITH ours(name) AS (VALUES ('id'), ('stream'), ('received_at'), ('body')),
-	theirs AS (SELECT lower(name) AS name, upper(type) AS type, "notnull", dflt_value, pk FROM pragma_table_info(?1))
-	SELECT 'it has no column ' || name FROM ours WHERE name NOT IN (SELECT name FROM theirs)
-	UNION ALL
-	SELECT 'its column ' || name || ' is ' || type || ' and cannot hold text' FROM theirs
-	WHERE name IN ours AND (pk AND type = 'INTEGER'
-		OR type NOT IN ('TEXT', 'ANY') AND (SELECT strict FROM pragma_table_list(?1)))
-	UNION ALL
-	SELECT 'its column ' || name || ' needs a value' FROM theirs
-	WHERE name NOT IN ours AND "notnull" AND dflt_value IS NULL AND NOT (pk AND type = 'INTEGER')`
+// table_info leaves out generated columns. A lone INTEGER key is the rowid, which
+// needs no value.
+const describe = `
+	SELECT t.type, lower(t.name), c.name, upper(c.type),
+		EXISTS (SELECT 1 FROM pragma_index_list(?1) i WHERE i."unique" AND NOT i.partial
+			AND (SELECT count(*) = 1 AND min(cid) >= 0 AND min(name) = c.name FROM pragma_index_info(i.name))),
+		c."notnull" AND c.dflt_value IS NULL AND NOT (c.pk AND upper(c.type) = 'INTEGER'), t.strict
+	FROM pragma_table_list(?1) t, pragma_table_info(?1) c ORDER BY c.cid`
 
-// ensureTable creates the table, or checks that the one there can take rows.
-func ensureTable(sql *sqlite3.Conn, name string) error {
-	if err := sql.Exec(fmt.Sprintf(createTable, sqlite3.QuoteIdentifier(name))); err != nil {
-		return err
+func (c *conn) Describe(name string) (*sqlsink.Table, error) {
+	if table := c.tables[name]; table != nil {
+		return table, nil
 	}
-	misfit, err := queryText(sql, findMisfit, name)
-	if misfit != "" {
-		return fmt.Errorf("%s; name another table, or give this one the text columns id (unique), stream, received_at and body", misfit)
+	rows, err := c.Query(sqlsink.Statement{SQL: describe, Args: []any{name}})
+	if err != nil || len(rows) == 0 {
+		return nil, err
 	}
-	return err
+	if rows[0][0] == "view" {
+		return nil, errors.New("it is a view, which does not say whether it took a row")
+	}
+	table := &sqlsink.Table{Name: sqlite3.QuoteIdentifier(rows[0][1])}
+	for _, r := range rows {
+		table.Columns = append(table.Columns, sqlsink.Column{
+			Name: r[2], Type: r[3], Kind: kindOf(r[3], r[6] == "1"), Unique: r[4] == "1", Required: r[5] == "1",
+		})
+	}
+	c.tables[name] = table
+	return table, nil
+}
+
+// kindOf follows SQLite's rules of affinity, and then the usual names of types
+// that it does not have.
+func kindOf(declared string, strict bool) sqlsink.Kind {
+	has := func(part string) bool { return strings.Contains(declared, part) }
+	switch {
+	case has("INT"):
+		return sqlsink.Integer
+	case has("CHAR"), has("CLOB"), has("TEXT"):
+		return sqlsink.Text
+	case declared == "", has("BLOB"), strict && declared == "ANY":
+		return sqlsink.Untyped
+	case has("REAL"), has("FLOA"), has("DOUB"):
+		return sqlsink.Number
+	case has("DATE"), has("TIMESTAMP"):
+		return sqlsink.Time
+	case has("JSON"):
+		return sqlsink.NumericJSON
+	default:
+		return sqlsink.Numeric
+	}
 }
 
 // insertVerb returns the cheapest way to begin an insert. OR FAIL spares SQLite
 // the means to undo each statement, which a write that is undone whole does not
 // need. But it would overrule the user's own conflict clauses, in triggers too.
-func insertVerb(sql *sqlite3.Conn, name string) (string, error) {
+func insertVerb(sql *sqlite3.Conn, quoted string) (string, error) {
 	return queryText(sql, `
 		SELECT iif(count(*), 'INSERT', 'INSERT OR FAIL') FROM sqlite_schema
-		WHERE tbl_name = ? COLLATE NOCASE AND (type = 'trigger' OR sql LIKE '%CONFLICT%')`, name)
+		WHERE format('"%w"', lower(tbl_name)) = ? AND (type = 'trigger' OR sql LIKE '%CONFLICT%')`, quoted)
 }

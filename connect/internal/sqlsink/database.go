@@ -1,0 +1,94 @@
+package sqlsink
+
+import (
+	"context"
+
+	"github.com/weirflow/weir"
+)
+
+// Transact runs work in a transaction whose statements see what others have
+// committed meanwhile. It returns one of a [weir.Sink]'s results for a whole
+// batch, by the database's error codes.
+type Transact func(ctx context.Context, work func(Tx) error) error
+
+// A Tx is a transaction. It ends with the context that it was begun with.
+type Tx interface {
+	// Describe returns nil if there is no such table.
+	Describe(name string) (*Table, error)
+	// Exec runs statements in order, and returns how many rows each matched.
+	Exec(statements ...Statement) ([]int64, error)
+	// Query returns rows as text.
+	Query(statement Statement) ([][]string, error)
+	// Claim adds entries, whose ids differ, to the ledger in the order given. Where
+	// it finds one with the id already, it waits for that to be committed, locks it,
+	// sets its repeats, latest and expires, and returns it.
+	Claim(scope, expires int64, entries []Entry) (found []Entry, err error)
+	// InsertEvents inserts into a default table, passing over ids that it has. It
+	// reports whether every row is known to have gone in.
+	InsertEvents(table *Table, stream string, msgs []weir.Message) (all bool, err error)
+}
+
+// A Dialect is how one kind of database spells what all of them can do.
+type Dialect struct {
+	// Numbered placeholders are $1, $2 and so on. Otherwise they are ?.
+	Numbered bool
+	// RowByRow inserts take a statement a row, for want of DEFAULT in VALUES.
+	RowByRow bool
+	// Quote makes any text an identifier.
+	Quote func(name string) string
+	// QuoteTable is Quote for a table's name as the user gave it.
+	QuoteTable func(name string) string
+	// TimeLayout formats a time in UTC. FineTimeLayout is for one that is not a
+	// whole number of milliseconds.
+	TimeLayout, FineTimeLayout string
+
+	// These end a SELECT that locks its rows.
+	ForShare, ForUpdate, SkipLocked string
+	// OrNothing ends an INSERT, into a table with a column scope, that may find
+	// its key taken.
+	OrNothing string
+
+	// CreateEvents makes a default table, whose quoted name takes the place of
+	// %s, and CreateLedger the bookkeeping tables, weir_tables last. Any number of
+	// processes may run them at once.
+	CreateEvents, CreateLedger []string
+}
+
+// A Table is a table as the database describes it.
+type Table struct {
+	// Name is quoted, and is the same however the user spelled it.
+	Name string
+	// Columns are those that can be given a value.
+	Columns []Column
+}
+
+// A Column is part of a [Table].
+type Column struct {
+	Name string
+	Kind Kind
+	// Type is the database's own name for the type.
+	Type string
+	// Unique says that an index keeps this column, on its own, unique.
+	Unique bool
+	// Required says that a row must be given a value for it.
+	Required bool
+}
+
+// A Kind says how a JSON value is put to a column.
+type Kind int
+
+// The kinds of column.
+const (
+	Text     Kind = iota
+	Other         // A type that the database reads from text, such as uuid.
+	Integer       // Of up to 64 bits.
+	Unsigned      // Of 64 bits.
+	Number        // Also PostgreSQL's boolean, which reads 1 and 0.
+	Time
+	JSON
+	Bytea       // PostgreSQL's.
+	Array       // PostgreSQL's.
+	Numeric     // SQLite's affinity, which would round an integer of over 64 bits.
+	NumericJSON // SQLite's JSON, which has that affinity too.
+	Untyped     // SQLite's, which stores what it is given.
+)

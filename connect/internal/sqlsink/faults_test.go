@@ -1,0 +1,119 @@
+package sqlsink_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/sqlsink"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+// racingWriters start on a database with no tables of Weir's. Each is given the
+// same messages, as after a rebalance, and the same events in messages of its own.
+func racingWriters(f *fixture, s shape) {
+	const writers, events, batch = 4, 120, 20
+	for range 2 {
+		var duplicates atomic.Int64
+		var running sync.WaitGroup
+		for w := range writers {
+			var msgs []weir.Message
+			for _, n := range rand.New(rand.NewPCG(1, uint64(w))).Perm(events) {
+				msgs = append(msgs, log(n, fmt.Sprintf(`{"shared":%d}`, n))[0], log(1000*(w+1)+n, fmt.Sprintf(`%d={"n":%[1]d}`, n))[0])
+			}
+			sink := f.sink(s.Config)
+			running.Go(func() {
+				for chunk := range slices.Chunk(msgs, batch) {
+					err := sink.Write(f.Context(), chunk)
+					// Only a default table is written to without first taking locks in order.
+					for results(err) == "busy" && (s.Columns == nil || f.name == "sqlite") {
+						err = sink.Write(f.Context(), chunk)
+					}
+					got := results(err)
+					duplicates.Add(int64(strings.Count(got, "duplicate")))
+					if strings.Trim(strings.NewReplacer("ok", "", "duplicate", "").Replace(got), "[ ]") != "" {
+						f.Errorf("%s: %v", got, err)
+					}
+				}
+			})
+		}
+		running.Wait()
+		Equal(f, "duplicates", duplicates.Load(), (writers-1)*events)
+		f.want(`SELECT count(*) FROM t`, fmt.Sprint(2*events))
+		f.exec(`DELETE FROM t`) // Now they race to find it empty.
+	}
+}
+
+func lostCommit(f *fixture, s shape) {
+	if f.server == nil {
+		return // SQLite's commit is a function call.
+	}
+	proxy := NewProxy(f, f.URL)
+	f.URL = proxy.URL
+	sink := f.sink(s.Config)
+	for round := range 2 { // The first loses the commit that creates tables.
+		msgs := log(10*round, fmt.Sprintf(`%d={"n":%[1]d}`, round), `{}`, fmt.Sprintf(`%d={"n":%[1]d}`, round))
+		proxy.CutCommit(1)
+		f.write(sink, msgs, "outage")
+		f.want(`SELECT count(*) FROM t`, fmt.Sprint(4*round))
+		f.write(sink, msgs, "[ok ok duplicate]")
+	}
+	Equal(f, "cuts", proxy.Cuts(), 2)
+	f.wantBodies(`{"n":0}`, `{"n":1}`, `{}`, `{}`)
+}
+
+// crash kills the server under writers that retry as deliver would.
+func crash(f *fixture) {
+	if f.server == nil {
+		return // See TestKill in connect/sqlite.
+	}
+	const writers, batch = 3, 25
+	f.exec(`CREATE TABLE t (n int)`)
+	sink := f.sink(sqlsink.Config{})
+	var next, written, outages atomic.Int64
+	var stop atomic.Bool
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop.Store(true)
+	for range writers {
+		running.Go(func() {
+			for !stop.Load() {
+				from := int(next.Add(batch)) - batch
+				var events []string
+				for n := range batch {
+					events = append(events, fmt.Sprintf(`{"n":%d}`, from+n))
+				}
+				Eventually(f, "a batch is written", func() bool {
+					err := sink.Write(f.Context(), log(from, events...))
+					if weir.IsRejected(err) {
+						f.Error(err)
+					} else if err != nil {
+						outages.Add(1)
+					}
+					return err == nil || f.Failed()
+				})
+				written.Add(1)
+			}
+		})
+	}
+	awaitWrites := func() {
+		goal := written.Load() + 10
+		Eventually(f, "writes go through", func() bool { return written.Load() >= goal })
+	}
+	for range 2 {
+		awaitWrites()
+		f.server.Kill()
+		Equal(f, "Start", f.server.Start(), nil)
+	}
+	awaitWrites()
+	stop.Store(true)
+	running.Wait()
+
+	Equal(f, "there were outages", outages.Load() > 0, true)
+	Eventually(f, "the test's own connections are back", func() bool { return f.DB.Ping() == nil })
+	f.want(`SELECT count(*), count(DISTINCT n) FROM t`, fmt.Sprintf("%d|%[1]d", next.Load()))
+}

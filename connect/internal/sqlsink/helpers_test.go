@@ -1,0 +1,145 @@
+package sqlsink_test
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	_ "github.com/ncruces/go-sqlite3/driver"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/sqlsink"
+	"github.com/weirflow/weir/connect/mysql"
+	"github.com/weirflow/weir/connect/postgres"
+	"github.com/weirflow/weir/connect/sqlite"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+type pool interface {
+	io.Closer
+	Sink(sqlsink.Config) (*sqlsink.Sink, error)
+}
+
+// An engine is one kind of database.
+type engine struct {
+	name   string
+	server *Server // Nil for SQLite.
+	open   func(url string) (pool, error)
+	// types spells the types that differ.
+	types *strings.Replacer
+}
+
+var engines = map[string]func(*testing.T) engine{
+	"sqlite": func(*testing.T) engine {
+		return engine{
+			open:  func(path string) (pool, error) { return sqlite.New(sqlite.Config{Path: path}) },
+			types: strings.NewReplacer("<serial>", "INTEGER PRIMARY KEY", "<time>", "DATETIME"),
+		}
+	},
+	"postgres": func(t *testing.T) engine {
+		return engine{
+			server: Postgres(t, "deadlock_timeout=50ms"),
+			open:   func(url string) (pool, error) { return postgres.New(postgres.Config{URL: url}) },
+			types:  strings.NewReplacer("<serial>", "serial PRIMARY KEY", "<time>", "timestamp"),
+		}
+	},
+	"mariadb": func(t *testing.T) engine {
+		return engine{
+			server: MariaDB(t),
+			open:   func(url string) (pool, error) { return mysql.New(mysql.Config{URL: url}) },
+			types:  strings.NewReplacer("<serial>", "int AUTO_INCREMENT PRIMARY KEY", "<time>", "datetime(6)"),
+		}
+	},
+}
+
+// A fixture is an empty database for one test.
+type fixture struct {
+	*testing.T
+	engine
+	Database
+}
+
+func (e engine) fixture(t *testing.T) *fixture {
+	if e.server != nil {
+		return &fixture{t, e, e.server.NewDatabase(t)}
+	}
+	path := filepath.Join(t.TempDir(), "test.db")
+	db := Must(sql.Open("sqlite3", "file:"+path+"?_pragma=busy_timeout(60000)&_pragma=journal_mode(wal)"))
+	t.Cleanup(func() { db.Close() })
+	return &fixture{t, e, Database{URL: path, DB: db}}
+}
+
+// sink returns a sink with connections of its own, as another process would have.
+func (f *fixture) sink(cfg sqlsink.Config) *sqlsink.Sink {
+	db := Must(f.open(f.URL))
+	f.Cleanup(func() { db.Close() })
+	if cfg.Table == "" {
+		cfg.Table = "t"
+	}
+	return Must(db.Sink(cfg))
+}
+
+func (f *fixture) exec(statements ...string) {
+	f.Helper()
+	for _, statement := range statements {
+		f.Exec(f, f.types.Replace(statement))
+	}
+}
+
+func (f *fixture) want(query string, rows ...string) {
+	f.Helper()
+	SameList(f, query, f.Rows(f, query), rows)
+}
+
+// write checks the result of a write, as spelled by results.
+func (f *fixture) write(sink weir.Sink, msgs []weir.Message, want string) error {
+	f.Helper()
+	err := sink.Write(f.Context(), msgs)
+	if got := results(err); got != want {
+		f.Fatalf("got %s, want %s: %v", got, want, err)
+	}
+	return err
+}
+
+// results spells what a write returned: a word for the batch, or one for each
+// message in brackets.
+func results(err error) string {
+	if outcomes, ok := errors.AsType[weir.Outcomes](err); ok {
+		var words []string
+		for _, err := range outcomes {
+			words = append(words, results(err))
+		}
+		return fmt.Sprint(words)
+	}
+	switch _, busy := weir.RetryAfter(err); {
+	case err == nil:
+		return "ok"
+	case busy:
+		return "busy"
+	case errors.Is(err, weir.ErrDuplicate):
+		return "duplicate"
+	case weir.IsRejected(err):
+		return "rejected"
+	default:
+		return "outage"
+	}
+}
+
+var start = time.Date(2026, 1, 2, 3, 4, 5, 678_900_000, time.UTC)
+
+// log returns consecutive messages. An event is a body, after "id=" if it has an EventID.
+func log(from int, events ...string) (msgs []weir.Message) {
+	for i, event := range events {
+		m := weir.Message{ID: weir.ID{Origin: weir.Origin{1}, Offset: uint64(from + i)}, Time: start, Body: []byte(event)}
+		if id, body, ok := strings.Cut(event, "={"); ok {
+			m.EventID, m.Body = id, []byte("{"+body)
+		}
+		msgs = append(msgs, m)
+	}
+	return msgs
+}

@@ -1,0 +1,281 @@
+package sqlsink_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/sqlsink"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+// TestSink runs every scenario on every database, each of which is started once.
+func TestSink(t *testing.T) {
+	scenarios := map[string]func(*fixture){
+		"default table":           defaultTable,
+		"event ids":               onEachShape(eventIDs),
+		"odd ids":                 oddIDs,
+		"upsert":                  onEachShape(upsert),
+		"upsert of existing rows": upsertOfExistingRows,
+		"replay":                  onEachShape(replay),
+		"shared default table":    sharedDefaultTable,
+		"drained":                 drained,
+		"missing table":           missingTable,
+		"window":                  window,
+		"window of default table": windowOfDefaultTable,
+		"newer format":            newerFormat,
+		"columns by name":         columnsByName,
+		"columns by config":       columnsByConfig,
+		"times":                   times,
+		"bad rows":                badRows,
+		"changed table":           changedTable,
+		"names stay text":         namesStayText,
+		"unmapped is bounded":     unmappedIsBounded,
+		"large batch":             onEachShape(largeBatch),
+		"racing writers":          onEachShape(racingWriters),
+		"lost commit":             onEachShape(lostCommit),
+		"crash":                   crash,
+	}
+	for name, start := range engines {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e := start(t)
+			e.name = name
+			for name, scenario := range scenarios {
+				t.Run(name, func(t *testing.T) { scenario(e.fixture(t)) })
+			}
+		})
+	}
+}
+
+// A shape is a kind of table t with a column body.
+type shape struct {
+	create func(*fixture)
+	sqlsink.Config
+}
+
+var (
+	defaultShape = shape{create: func(*fixture) {}}
+	// It has no index of any kind.
+	ownShape = shape{
+		func(f *fixture) { f.exec(`CREATE TABLE t (event varchar(200), body text)`) },
+		sqlsink.Config{Columns: map[string]string{"event": "$event_id", "body": "$body"}},
+	}
+)
+
+func onEachShape(scenario func(*fixture, shape)) func(*fixture) {
+	return func(f *fixture) {
+		for name, s := range map[string]shape{"default": defaultShape, "own": ownShape} {
+			f.Run(name, func(t *testing.T) {
+				f := f.fixture(t)
+				s.create(f)
+				scenario(f, s)
+			})
+		}
+	}
+}
+
+func (f *fixture) wantBodies(bodies ...string) {
+	f.Helper()
+	f.want(`SELECT b FROM (SELECT `+map[bool]string{true: "body::text", false: "body"}[f.name == "postgres"]+` AS b FROM t) x ORDER BY b`, bodies...)
+}
+
+func defaultTable(f *fixture) {
+	const body = `{"z": 12345678901234567890.10, "a":"é😀 \u0000 ' \\ ?"}`
+	msgs := log(0, body, `e1={}`)
+	sink := f.sink(sqlsink.Config{Stream: "it's"})
+	f.write(sink, msgs, "ok")
+	f.write(sink, msgs, "ok")
+	f.want(`SELECT id, stream, body FROM t ORDER BY id`, msgs[0].ID.String()+"|it's|"+body, "it's/e1|it's|{}")
+	at := map[bool]string{true: "2026-01-02 03:04:05.678", false: "2026-01-02T03:04:05.678Z"}[f.name == "mariadb"]
+	f.want(`SELECT count(*) FROM t WHERE received_at = '`+at+`'`, "2")
+}
+
+func eventIDs(f *fixture, s shape) {
+	msgs := log(0, `a={"n":1}`, `b={"n":2}`, `a={"n":1}`, `a={"n":3}`, `{"n":4}`, `b={"n":2}`, `b={"n":5}`, `{"n":4}`)
+	for range 2 { // The second time is a redelivery, to another process.
+		sink := f.sink(s.Config)
+		f.write(sink, msgs[:5], "[ok ok duplicate rejected ok]")
+		Contains(f, f.write(sink, msgs[6:7], "[rejected]").Error(), `"b"`, "another body")
+		f.write(sink, msgs[5:], "[duplicate rejected ok]")
+		f.wantBodies(`{"n":1}`, `{"n":2}`, `{"n":4}`, `{"n":4}`)
+	}
+	s.Stream = "other"
+	f.write(f.sink(s.Config), log(10, `a={"n":6}`), "ok")
+	f.want(`SELECT count(*) FROM t`, "5")
+}
+
+func oddIDs(f *fixture) {
+	long := strings.Repeat("x", 5000)
+	var events []string
+	for _, id := range []string{"a", "A", "a ", "á", "a\x00", "a\xff", "a'\\\"?,{}", "😀", "😁", long + "1", long + "2", "NULL"} {
+		events = append(events, id+"={}")
+	}
+	sink := f.sink(sqlsink.Config{})
+	f.write(sink, log(0, events...), "ok")
+	f.write(sink, log(100, events...), "["+strings.Repeat(" duplicate", len(events))[1:]+"]")
+	f.want(`SELECT count(*) FROM t`, fmt.Sprint(len(events)))
+}
+
+func upsert(f *fixture, s shape) {
+	s.Upsert = true
+	sink := f.sink(s.Config)
+	msgs := log(0, `a={"a":1}`, `a={"a":2}`, `b={"b":1}`, `a={"a":2}`, `{"c":1}`, `a={"a":1}`, `b={"b":2}`, `a={"a":3}`)
+	f.write(sink, msgs[:5], "[ok ok ok duplicate ok]")
+	f.wantBodies(`{"a":2}`, `{"b":1}`, `{"c":1}`)
+	f.write(sink, msgs[5:], "ok")
+	for _, again := range [][]weir.Message{msgs[:2], msgs} {
+		f.write(sink, again, "ok")
+		f.wantBodies(`{"a":3}`, `{"b":2}`, `{"c":1}`)
+	}
+
+	other := log(0, `a={"a":4}`, `b={"b":4}`)
+	other[0].ID.Origin, other[0].Time = weir.Origin{2}, start.Add(-1e9)
+	other[1].ID.Origin, other[1].Time = weir.Origin{2}, start.Add(1e9)
+	f.write(sink, other, "ok")
+	f.wantBodies(`{"a":3}`, `{"b":4}`, `{"c":1}`)
+}
+
+func upsertOfExistingRows(f *fixture) {
+	f.exec(`CREATE TABLE t (id bigint PRIMARY KEY, name text, city text)`,
+		`INSERT INTO t VALUES (9007199254740992, 'Ann', 'Oslo'), (9007199254740993, 'Bob', 'Rome'), (3, 'Cy', 'Bern')`)
+	msgs := log(0, `9007199254740993={"id":9007199254740993,"name":"Rob"}`, `3={"id":3,"name":"Cy"}`, `4={"id":4}`, `5={"name":"no id"}`)
+	Contains(f, f.write(f.sink(sqlsink.Config{Upsert: true}), msgs, "outage").Error(), "$event_id")
+	f.write(f.sink(sqlsink.Config{Upsert: true, IDPath: "id"}), msgs, "[ok ok ok rejected]")
+	f.want(`SELECT * FROM t ORDER BY id`, "3|Cy|Bern", "4|NULL|NULL", "9007199254740992|Ann|Oslo", "9007199254740993|Rob|Rome")
+}
+
+func replay(f *fixture, s shape) {
+	sink := f.sink(s.Config)
+	msgs := log(0, `a={"n":1}`, `{"n":2}`, `a={"n":1}`, `b={"n":3}`)
+	f.write(sink, msgs, "[ok ok duplicate ok]")
+	rewrite := map[string]string{"sqlite": `VACUUM`, "postgres": `VACUUM FULL t`, "mariadb": `ALTER TABLE t FORCE`}[f.name]
+	truncate := map[bool]string{true: `DELETE FROM t`, false: `TRUNCATE t`}[f.name == "sqlite"]
+	for _, change := range []func(){
+		func() { f.exec(rewrite) },
+		func() { f.exec(truncate) },
+		func() { f.exec(`DROP TABLE t`); s.create(f) },
+	} {
+		change()
+		f.write(sink, msgs[3:], "ok") // The stream goes on before anyone replays it.
+		for range 2 {
+			f.write(sink, msgs, "[ok ok duplicate ok]")
+			f.wantBodies(`{"n":1}`, `{"n":2}`, `{"n":3}`)
+		}
+	}
+
+	f.exec(`CREATE TABLE fresh (n int)`)
+	f.write(f.sink(sqlsink.Config{Table: "fresh"}), msgs, "[ok ok duplicate ok]")
+	f.want(`SELECT n FROM fresh ORDER BY n`, "1", "2", "3")
+}
+
+// A stream without event ids does not use the ledger, so it does not reset it.
+func sharedDefaultTable(f *fixture) {
+	sink, msgs := f.sink(sqlsink.Config{}), log(0, `a={"n":1}`, `{"n":2}`)
+	f.write(sink, msgs[:1], "ok")
+	f.exec(`DROP TABLE t`)
+	f.write(sink, msgs[1:], "ok")
+	f.write(sink, msgs[:1], "ok")
+	f.wantBodies(`{"n":1}`, `{"n":2}`)
+}
+
+func drained(f *fixture) {
+	f.exec(`CREATE TABLE t (n int)`)
+	sink, msgs := f.sink(sqlsink.Config{Drained: true}), log(0, `{"n":1}`, `{"n":2}`)
+	f.write(sink, msgs[:1], "ok")
+	f.exec(`DELETE FROM t`)
+	f.write(sink, msgs, "ok")
+	f.want(`SELECT n FROM t`, "2")
+}
+
+func missingTable(f *fixture) {
+	msgs := log(0, `{"n":1}`, `{"n":2}`)
+	Contains(f, f.write(f.sink(ownShape.Config), msgs, "outage").Error(), `table "t": it does not exist`)
+	f.exec(`CREATE TABLE t (n int)`)
+	Contains(f, f.write(f.sink(ownShape.Config), msgs, "outage").Error(), `no column "body"`)
+
+	sink := f.sink(sqlsink.Config{})
+	f.write(sink, msgs[:1], "ok")
+	f.exec(`ALTER TABLE t RENAME TO away`)
+	f.write(sink, msgs, "outage")
+	f.exec(`ALTER TABLE away RENAME TO t`)
+	f.write(sink, msgs, "ok")
+	f.want(`SELECT n FROM t ORDER BY n`, "1", "2")
+}
+
+func window(f *fixture) {
+	f.exec(`CREATE TABLE t (n int)`)
+	var events []string
+	for n := range 1200 {
+		events = append(events, fmt.Sprintf(`{"n":%d}`, n))
+	}
+	old := log(0, append(events, `a={"n":-1}`, `a={"n":-1}`)...)
+	sink := f.sink(sqlsink.Config{})
+	f.write(sink, old[:1201], "ok")
+	f.write(sink, old[1201:], "[duplicate]")
+	f.exec(`UPDATE weir_ledger SET expires = expires - 7*24*3600 - 2`)
+
+	sink = f.sink(sqlsink.Config{})
+	for n := range 3 {
+		f.write(sink, log(2000+n, `{"n":-2}`), "ok")
+	}
+	f.want(`SELECT count(*) FROM weir_ledger`, "3")
+	f.want(`SELECT max(message) FROM weir_pruned`, old[1201].ID.String())
+	for range 2 {
+		Contains(f, f.write(sink, old[1199:], "[rejected rejected rejected]").Error(), "older than the window")
+		f.write(sink, old[1201:], "[rejected]")
+	}
+	backlog := log(0, `{"n":-3}`) // As old, but of a relay that has been down.
+	backlog[0].ID.Origin = weir.Origin{2}
+	f.write(sink, backlog, "ok")
+	f.want(`SELECT count(*) FROM t`, "1205")
+
+	f.exec(`DELETE FROM t`)
+	f.write(sink, old[1199:], "[ok ok duplicate]")
+}
+
+func windowOfDefaultTable(f *fixture) {
+	sink := f.sink(sqlsink.Config{})
+	f.write(sink, log(0, `a={"n":1}`, `b={"n":2}`), "ok")
+	f.exec(`DELETE FROM weir_ledger`)
+	f.write(sink, log(2, `a={"n":1}`), "ok")
+	f.write(sink, log(3, `c={"n":3}`, `b={"n":4}`), "rejected")
+	f.wantBodies(`{"n":1}`, `{"n":2}`)
+	f.write(f.sink(sqlsink.Config{Upsert: true}), log(4, `b={"n":4}`), "ok")
+	f.wantBodies(`{"n":1}`, `{"n":4}`)
+}
+
+func newerFormat(f *fixture) {
+	sink := f.sink(sqlsink.Config{})
+	f.write(sink, log(0, `a={}`), "ok")
+	f.exec(`UPDATE weir_tables SET version = 2`)
+	Contains(f, f.write(sink, log(1, `b={}`), "outage").Error(), "format 2")
+}
+
+func largeBatch(f *fixture, s shape) {
+	var events []string
+	for n := range 2500 {
+		events = append(events, fmt.Sprintf(`%d={"text":"%*d"}`, n, 10+n%2*500, n))
+	}
+	sink := f.sink(s.Config)
+	f.write(sink, log(0, events...), "ok")
+	f.write(sink, log(0, events...), "ok")
+	f.want(`SELECT count(*) FROM t`, "2500")
+}
+
+func TestBadConfig(t *testing.T) {
+	for cause, cfg := range map[string]sqlsink.Config{
+		"is not a name":    {Table: "a\x00"},
+		"Weir's own":       {Table: "public.weir_ledger"},
+		"without a slash":  {Stream: "a/b"},
+		"negative":         {Window: -1},
+		"id: path":         {IDPath: "a..b"},
+		`column "a": path`: {Columns: map[string]string{"a": ""}},
+		`"$res" is none`:   {Columns: map[string]string{"a": "$res"}},
+		`"$epoch_s(a" is`:  {Columns: map[string]string{"a": "$epoch_s(a"}},
+	} {
+		_, err := sqlsink.New(nil, nil, "db", cfg)
+		Contains(t, fmt.Sprint(err), cause)
+	}
+}

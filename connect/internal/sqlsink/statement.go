@@ -1,0 +1,96 @@
+package sqlsink
+
+import (
+	"iter"
+	"strconv"
+	"strings"
+
+	"github.com/weirflow/weir"
+)
+
+// A statement stops taking rows at these sizes. Drivers copy it more than once,
+// and servers limit both its length and its arguments.
+const (
+	statementBytes = 512 << 10
+	statementArgs  = 8192
+)
+
+// A Statement is SQL and its arguments, each of them nil, a string, an int64, a
+// uint64 or a float64.
+type Statement struct {
+	SQL  string
+	Args []any
+}
+
+// A builder writes a statement.
+type builder struct {
+	numbered bool
+	sql      []byte
+	args     []any
+	bytes    int
+}
+
+// add appends sql, in which each of args has a ?. Names that come from the user
+// may contain one too, so they are added with no args.
+func (b *builder) add(sql string, args ...any) *builder {
+	for _, arg := range args {
+		var before string
+		before, sql, _ = strings.Cut(sql, "?")
+		b.sql, b.args = append(b.sql, before...), append(b.args, arg)
+		if b.numbered {
+			b.sql = strconv.AppendInt(append(b.sql, '$'), int64(len(b.args)), 10)
+		} else {
+			b.sql = append(b.sql, '?')
+		}
+		if text, ok := arg.(string); ok {
+			b.bytes += len(text)
+		}
+	}
+	b.sql = append(b.sql, sql...)
+	return b
+}
+
+// in appends a test for being one of values.
+func (b *builder) in(values []string) *builder {
+	b.add(" IN (?", values[0])
+	for _, value := range values[1:] {
+		b.add(",?", value)
+	}
+	return b.add(")")
+}
+
+func (b *builder) full() bool {
+	return b.bytes+len(b.sql) >= statementBytes || len(b.args) >= statementArgs
+}
+
+func (b *builder) done() Statement { return Statement{SQL: string(b.sql), Args: b.args} }
+
+func (d *Dialect) build(sql string, args ...any) *builder {
+	return (&builder{numbered: d.Numbered}).add(sql, args...)
+}
+
+func (d *Dialect) statement(sql string, args ...any) Statement { return d.build(sql, args...).done() }
+
+// Chunks splits msgs into as many as one statement should carry.
+func Chunks(msgs []weir.Message) iter.Seq[[]weir.Message] {
+	return func(yield func([]weir.Message) bool) {
+		start, bytes := 0, 0
+		for i := range msgs {
+			bytes += len(msgs[i].Body)
+			if bytes >= statementBytes || 4*(i+1-start) >= statementArgs || i == len(msgs)-1 {
+				if !yield(msgs[start : i+1]) {
+					return
+				}
+				start, bytes = i+1, 0
+			}
+		}
+	}
+}
+
+// QuoteQualified quotes table or schema.table.
+func QuoteQualified(name string, quote func(string) string) string {
+	if schema, table, ok := strings.Cut(name, "."); ok {
+		return quote(schema) + "." + quote(table)
+	}
+	return quote(name)
+}

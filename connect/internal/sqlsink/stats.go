@@ -1,0 +1,58 @@
+package sqlsink
+
+import (
+	"strings"
+	"sync"
+)
+
+// Senders choose the names of fields, so only so much of them is kept.
+const (
+	maxUnmappedNames = 100
+	maxUnmappedName  = 128
+)
+
+// Stats is a snapshot of a sink.
+type Stats struct {
+	// Unmapped counts, by path, the fields of written events that no column took.
+	// It names the first 100 paths, and OtherUnmapped counts the fields of the rest.
+	Unmapped      map[string]uint64
+	OtherUnmapped uint64
+}
+
+type tally struct {
+	mu    sync.Mutex
+	named map[string]*uint64 // Assigning to a key would keep the event that it is part of.
+	other uint64
+}
+
+func (t *tally) add(p *plan) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range p.writes {
+		for _, path := range p.rows[w.index].unmapped {
+			if len(path) > maxUnmappedName {
+				path = strings.ToValidUTF8(path[:maxUnmappedName], "")
+			}
+			switch count := t.named[path]; {
+			case count != nil:
+				*count++
+			case len(t.named) < maxUnmappedNames:
+				t.named[strings.Clone(path)] = new(uint64(1))
+			default:
+				t.other++
+			}
+		}
+	}
+}
+
+// Stats returns the sink's counts since it was made.
+func (s *Sink) Stats() Stats {
+	t := &s.unmapped
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	stats := Stats{Unmapped: make(map[string]uint64, len(t.named)), OtherUnmapped: t.other}
+	for path, count := range t.named {
+		stats.Unmapped[path] = *count
+	}
+	return stats
+}

@@ -1,0 +1,148 @@
+// Package mysql delivers messages to a table in MySQL or MariaDB, one row for each
+// however often it is written.
+//
+// A missing table is created:
+//
+//	CREATE TABLE events (
+//		id          VARCHAR(191) PRIMARY KEY, -- stream/EventID, or else the text of the weir.ID
+//		stream      VARCHAR(64) NOT NULL,
+//		received_at DATETIME(3) NOT NULL,     -- UTC
+//		body        LONGTEXT NOT NULL         -- exactly as given
+//	)
+//
+// A table of any other shape is filled from the event's fields. See docs/sql.md.
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/sqlsink"
+)
+
+// session is set on every connection.
+var session = map[string]string{
+	// Otherwise a value that does not fit is changed until it does.
+	"sql_mode":  "CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')",
+	"time_zone": "'+00:00'",
+	// The server frees the locks of a client that has gone silent.
+	"wait_timeout": "60",
+}
+
+type (
+	// SinkConfig describes where a stream goes in a database.
+	SinkConfig = sqlsink.Config
+	// A Sink is a [weir.Sink] that writes to one table.
+	Sink = sqlsink.Sink
+	// Stats is a snapshot of a [Sink].
+	Stats = sqlsink.Stats
+)
+
+// Config describes a database.
+type Config struct {
+	// URL is like mysql://user:password@host:3306/database?tls=true. Its options
+	// are those of github.com/go-sql-driver/mysql, and tls defaults to preferred.
+	URL string
+	// Connections is the most that are open at once. The default is 8.
+	Connections int
+}
+
+// A DB is a pool of connections, which its sinks share.
+type DB struct {
+	name, database string
+	pool           *sql.DB
+	closed         atomic.Bool
+}
+
+// New returns a database that is connected to by the first write.
+func New(cfg Config) (*DB, error) {
+	if cfg.Connections < 0 {
+		return nil, errors.New("mysql: connections is negative")
+	}
+	conn, err := parseURL(cfg.URL)
+	if err != nil {
+		return nil, fmt.Errorf("mysql: %w", err)
+	}
+	connector, err := mysql.NewConnector(conn)
+	if err != nil {
+		return nil, fmt.Errorf("mysql: %w", err)
+	}
+	db := &DB{name: "mysql " + conn.Addr + "/" + conn.DBName, database: conn.DBName, pool: sql.OpenDB(connector)}
+	db.pool.SetMaxOpenConns(cmp.Or(cfg.Connections, 8))
+	db.pool.SetMaxIdleConns(cmp.Or(cfg.Connections, 8))
+	db.pool.SetConnMaxIdleTime(30 * time.Second)
+	return db, nil
+}
+
+func parseURL(text string) (*mysql.Config, error) {
+	if err := sqlsink.CheckUserinfo(text); err != nil {
+		return nil, err
+	}
+	u, err := url.Parse(text) // Its error would quote the password.
+	if err != nil || u.Scheme != "mysql" && u.Scheme != "mariadb" || u.Hostname() == "" || len(u.Path) < 2 {
+		return nil, errors.New("the url must be like mysql://user:password@host:3306/database, with any of @ : / ? # % in the password percent-encoded")
+	}
+	options := u.Query()
+	for name := range options {
+		// The driver would send it as a variable, and the server would quote it back.
+		if strings.Contains(strings.ToLower(name), "pass") && !strings.HasPrefix(name, "allow") {
+			return nil, errors.New("the password goes before the host, as in mysql://user:password@host:3306/database")
+		}
+	}
+	options.Set("tls", cmp.Or(options.Get("tls"), "preferred"))
+	options.Set("timeout", cmp.Or(options.Get("timeout"), "10s"))
+	options.Set("charset", "utf8mb4")
+	for name, value := range session {
+		options.Set(name, value)
+	}
+	cfg, err := mysql.ParseDSN("tcp(" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306")) + ")/?" + options.Encode())
+	if err != nil {
+		return nil, fmt.Errorf("the url's options: %w", err)
+	}
+	cfg.User, cfg.DBName = u.User.Username(), u.Path[1:]
+	cfg.Passwd, _ = u.User.Password()
+	cfg.InterpolateParams = true // One round trip a statement, not three.
+	cfg.ClientFoundRows = true   // An UPDATE that changes nothing has still found its row.
+	cfg.MaxAllowedPacket = 0     // Ask the server.
+	cfg.RejectReadOnly = true    // After a failover, connect afresh to find the new primary.
+	cfg.ParseTime, cfg.Logger = false, &mysql.NopLogger{}
+	return cfg, nil
+}
+
+// Sink returns a sink. Any number of them may share a table.
+func (db *DB) Sink(cfg SinkConfig) (*Sink, error) {
+	return sqlsink.New(db.transact, &dialect, db.name, cfg)
+}
+
+// Close closes the connections. Later writes return [weir.ErrClosed].
+func (db *DB) Close() error {
+	db.closed.Store(true)
+	return db.pool.Close()
+}
+
+func (db *DB) transact(ctx context.Context, work func(sqlsink.Tx) error) error {
+	if db.closed.Load() {
+		return weir.ErrClosed
+	}
+	// At this level InnoDB locks no gaps, in which writers of other ids would meet.
+	t, err := db.pool.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return busyOrOutage(err)
+	}
+	defer t.Rollback() //nolint:errcheck // If it fails, the connection is closed, to the same effect.
+	if err = work(tx{ctx, t, db.database}); err == nil {
+		err = t.Commit()
+	}
+	return classify(err)
+}

@@ -1,0 +1,69 @@
+package mysql
+
+import (
+	"database/sql/driver"
+	"errors"
+	"fmt"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/weirflow/weir"
+)
+
+const (
+	errUnknownColumn  = 1054
+	errDuplicateEntry = 1062
+)
+
+// classify turns the error of a transaction into a sink's result.
+func classify(err error) error {
+	if errors.Is(err, mysql.ErrPktTooLarge) {
+		return weir.Reject(fmt.Errorf("a row is %w for the server's max_allowed_packet", weir.ErrTooLarge))
+	}
+	if errors.Is(err, driver.ErrBadConn) {
+		return fmt.Errorf("the server is read-only, or the connection was lost: %w", err)
+	}
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok && isRowsFault(e) {
+		return weir.Reject(err)
+	}
+	return busyOrOutage(err)
+}
+
+func isRowsFault(e *mysql.MySQLError) bool {
+	switch e.Number {
+	case 167, 1467: // HA_ERR_AUTOINC_ERANGE, ER_AUTOINC_READ_FAILED: the counter has run out.
+		return false
+	case 1265, // WARN_DATA_TRUNCATED
+		1300, // ER_INVALID_CHARACTER_STRING
+		1364, // ER_NO_DEFAULT_FOR_FIELD
+		1366, // ER_TRUNCATED_WRONG_VALUE_FOR_FIELD
+		1369, // ER_VIEW_CHECK_FAILED
+		1411, // ER_WRONG_VALUE_FOR_TYPE
+		1525, // ER_WRONG_VALUE
+		1644, // ER_SIGNAL_EXCEPTION, from a trigger.
+		3819: // ER_CHECK_CONSTRAINT_VIOLATED
+		return true
+	}
+	// Data exceptions, and integrity constraint violations.
+	class := string(e.SQLState[:2])
+	return class == "22" || class == "23"
+}
+
+func busyOrOutage(err error) error {
+	switch number(err) {
+	case 1040, // ER_CON_COUNT_ERROR
+		1203, // ER_TOO_MANY_USER_CONNECTIONS
+		1205, // ER_LOCK_WAIT_TIMEOUT
+		1213, // ER_LOCK_DEADLOCK
+		1226: // ER_USER_LIMIT_REACHED
+		return weir.Busy(0, err)
+	}
+	return err
+}
+
+func number(err error) uint16 {
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return e.Number
+	}
+	return 0
+}

@@ -1,0 +1,89 @@
+package postgres
+
+import (
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/weirflow/weir/connect/internal/sqlsink"
+)
+
+// Two sessions that both find a table missing collide in the catalog, despite IF
+// NOT EXISTS. The number is "weir" in ASCII.
+const oneCreatorAtATime = `SELECT pg_advisory_xact_lock(2003134834)`
+
+var dialect = sqlsink.Dialect{
+	Numbered:   true,
+	Quote:      quote,
+	QuoteTable: quoteTable,
+	TimeLayout: "2006-01-02T15:04:05.000Z", FineTimeLayout: "2006-01-02T15:04:05.000000Z",
+	ForShare: " FOR SHARE", ForUpdate: " FOR UPDATE", SkipLocked: " FOR UPDATE SKIP LOCKED",
+	OrNothing: " ON CONFLICT DO NOTHING",
+
+	CreateEvents: []string{oneCreatorAtATime, `CREATE TABLE IF NOT EXISTS %s (
+		id text COLLATE "C" PRIMARY KEY, stream text NOT NULL, received_at timestamptz NOT NULL, body json NOT NULL)`},
+	CreateLedger: []string{oneCreatorAtATime,
+		// CREATE INDEX IF NOT EXISTS would wait for every writer, even to do nothing.
+		`DO $$ BEGIN IF to_regclass('weir_ledger') IS NULL THEN
+			CREATE TABLE weir_ledger (
+				scope bigint NOT NULL, digest bigint NOT NULL, received bigint NOT NULL, expires bigint NOT NULL, repeats bigint NOT NULL DEFAULT 0,
+				id text COLLATE "C" NOT NULL, message text COLLATE "C" NOT NULL, latest text COLLATE "C" NOT NULL, PRIMARY KEY (scope, id));
+			CREATE INDEX ON weir_ledger (expires);
+		END IF; END $$`,
+		`CREATE TABLE IF NOT EXISTS weir_pruned (scope bigint, message text COLLATE "C", PRIMARY KEY (scope, message))`,
+		`CREATE TABLE IF NOT EXISTS weir_tables (name text PRIMARY KEY, version int NOT NULL, scope bigint NOT NULL, filled int NOT NULL)`,
+	},
+}
+
+func quote(name string) string      { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+func quoteTable(name string) string { return sqlsink.QuoteQualified(name, quote) }
+
+// A domain has the category and the output function of the type that it is built on.
+const describe = `
+	SELECT c.relnamespace::regnamespace || '.' || quote_ident(c.relname), a.attname::text, format_type(a.atttypid, -1),
+		t.typcategory::text, t.typoutput::text,
+		EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum
+			AND i.indisunique AND i.indisvalid AND i.indimmediate AND i.indpred IS NULL),
+		a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND t.typdefault IS NULL
+	FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid
+	WHERE c.oid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = '' AND a.attidentity <> 'a'
+	ORDER BY a.attnum`
+
+func (t tx) Describe(name string) (*sqlsink.Table, error) {
+	var table sqlsink.Table
+	var column sqlsink.Column
+	var category, output string
+	rows, _ := t.conn.Query(t.ctx, describe, quoteTable(name)) // ForEachRow returns the error.
+	_, err := pgx.ForEachRow(rows, []any{&table.Name, &column.Name, &column.Type, &category, &output, &column.Unique, &column.Required}, func() error {
+		column.Kind = kindOf(category, output)
+		table.Columns = append(table.Columns, column)
+		return nil
+	})
+	if err != nil || table.Columns == nil {
+		return nil, err
+	}
+	return &table, nil
+}
+
+func kindOf(category, output string) sqlsink.Kind {
+	switch output {
+	case "int2out", "int4out", "int8out":
+		return sqlsink.Integer
+	case "timestamptz_out", "timestamp_out", "date_out":
+		return sqlsink.Time
+	case "json_out", "jsonb_out":
+		return sqlsink.JSON
+	case "byteaout":
+		return sqlsink.Bytea
+	}
+	switch category {
+	case "A":
+		return sqlsink.Array
+	case "S":
+		return sqlsink.Text
+	case "N", "B":
+		return sqlsink.Number
+	default:
+		return sqlsink.Other
+	}
+}
