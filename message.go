@@ -64,5 +64,8 @@ func SizeOf(msgs []Message) Size {
 // Add returns the size of two groups together.
 func (s Size) Add(other Size) Size { return Size{s.Count + other.Count, s.Bytes + other.Bytes} }
 
+// Sub returns the size of a group without part of it.
+func (s Size) Sub(part Size) Size { return Size{s.Count - part.Count, s.Bytes - part.Bytes} }
+
 // Within reports whether s exceeds limit in neither count nor bytes.
 func (s Size) Within(limit Size) bool { return s.Count <= limit.Count && s.Bytes <= limit.Bytes }

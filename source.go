@@ -49,4 +49,21 @@ type Progress struct {
 	Lease Lease
 	// Next is the offset to resume from: every message before it is done.
 	Next uint64
+	// Beyond marks later offsets that are done, or that held no message; see
+	// [Progress.Done]. A source keeps as much of it as it has room for, from the
+	// start, and leaves those out when it fetches again. The rest are repeated.
+	Beyond []uint64
+	// Duplicates is how many of the messages done since the last commit had the
+	// outcome [ErrDuplicate], for a source that keeps count.
+	Duplicates int
+}
+
+// Done reports whether an offset is done. Each word of Beyond is 64 offsets, the
+// lowest in the lowest bit, and the first word is the one that Next falls in.
+func (p Progress) Done(offset uint64) bool {
+	if offset < p.Next {
+		return true
+	}
+	word := offset/64 - p.Next/64
+	return word < uint64(len(p.Beyond)) && p.Beyond[word]>>(offset%64)&1 == 1
 }

@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,37 +10,103 @@ import (
 	"github.com/weirflow/weir/limit"
 )
 
+// Order says which messages must reach the sink in the order that they were fetched.
+type Order uint8
+
+const (
+	// InOrder is all of a partition, with one write at a time.
+	InOrder Order = iota
+	// ByKey is those with the same [weir.Message.Key]. Keys run in parallel, and
+	// messages with no key count as having the same one.
+	ByKey
+	// AnyOrder is none.
+	AnyOrder
+)
+
 // Config is a delivery's settings. Each zero field takes its default.
 type Config struct {
-	// Window bounds what has been fetched and not yet committed, and with that
-	// both memory and what a crash can repeat. A message larger than a batch may
-	// exceed it. The default is 16,384 messages and 8 MiB.
-	Window weir.Size
-	// Batch bounds one write. The default is a third of the window: one batch
-	// for each of fetching, writing and committing.
-	Batch weir.Size
+	Order Order
 
+	// Window bounds what is in memory, fetched and not yet committed, and with
+	// that what a crash can repeat. One large message may exceed it. The default
+	// is 16,384 messages and 8 MiB.
+	Window weir.Size
+
+	// Batch, Concurrency and Rate are found by trial; these fields cap them. Batch
+	// defaults to a third of the window, and to 1,000 messages unless InOrder.
+	// Concurrency defaults to 1,000, and Rate, in messages a second, to no cap.
+	Batch       weir.Size
+	Concurrency int
+	Rate        float64
+
+	// Timeout bounds each write. The default is 30 s.
+	Timeout time.Duration
 	// Backoff spaces out retries. Its Max defaults to 5 s here.
 	Backoff limit.Backoff
-	// Grace is how long a write may go on after Run's context ends. The default is 5 s.
+	// Grace is how long writes may go on after Run's context ends. The default is 5 s.
 	Grace time.Duration
+	// Delay holds each message until so long after its [weir.Message.Time].
+	Delay time.Duration
 
-	// DeadLetters takes the messages that the sink rejects; see [DeadLetter]. When
+	// DeadLetters takes the messages that are given up on; see [DeadLetter]. When
 	// it is full, delivery waits. Without it, a rejection stops Run with an error.
 	DeadLetters weir.Appender
 	// Name is the sink's name in its dead letters.
 	Name string
+	// MaxAttempts gives up on a message that fails on its own, other than as busy,
+	// after so many writes. The default is never to give up.
+	MaxAttempts int
+	// RejectRun is how many rejections, with hardly a success among them, are
+	// taken for an outage. The default is 100; a negative one is never.
+	RejectRun int
+	// HoldKeys parks a key behind its dead letter until [Delivery.Release]. It needs
+	// ByKey and ParkDir, and limits a write to one message of each key.
+	HoldKeys bool
+
+	// ParkDir is where the messages of stuck and slow keys wait, up to ParkBytes
+	// (1 GiB). Without it they wait in the window, and hold back the rest once they
+	// fill it. It belongs to one delivery, and is made when first needed.
+	ParkDir   string
+	ParkBytes int64
+
+	// AtMostOnce commits messages before they are written, and gives up on a write
+	// that may have had an effect. A crash loses the window.
+	AtMostOnce bool
 }
 
 func (c Config) resolve() (Config, error) {
-	c.Window.Count = cmp.Or(c.Window.Count, max(16<<10, c.Batch.Count))
-	c.Window.Bytes = cmp.Or(c.Window.Bytes, max(8<<20, c.Batch.Bytes))
-	c.Batch.Count = cmp.Or(c.Batch.Count, max(c.Window.Count/3, 1))
-	c.Batch.Bytes = cmp.Or(c.Batch.Bytes, max(c.Window.Bytes/3, 1))
+	c.Window.Count = cmp.Or(c.Window.Count, max(16<<10, 3*c.Batch.Count))
+	c.Window.Bytes = cmp.Or(c.Window.Bytes, max(8<<20, 3*c.Batch.Bytes))
+	if c.Order != InOrder {
+		c.Batch.Count = cmp.Or(c.Batch.Count, min(1000, c.fetchLimit().Count))
+	}
+	c.Batch.Count = cmp.Or(c.Batch.Count, c.fetchLimit().Count)
+	c.Batch.Bytes = cmp.Or(c.Batch.Bytes, c.fetchLimit().Bytes)
+	c.Concurrency = cmp.Or(c.Concurrency, 1000)
+	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
 	c.Backoff.Max = cmp.Or(c.Backoff.Max, 5*time.Second)
 	c.Grace = cmp.Or(c.Grace, 5*time.Second)
-	if c.Batch.Count < 0 || c.Batch.Bytes < 0 || c.Batch.Count > c.Window.Count || c.Batch.Bytes > c.Window.Bytes {
-		return c, fmt.Errorf("deliver: Batch %+v must be positive and within Window %+v", c.Batch, c.Window)
+	c.RejectRun = cmp.Or(c.RejectRun, 100)
+	c.ParkBytes = cmp.Or(c.ParkBytes, 1<<30)
+
+	var problem string
+	switch {
+	case c.Order > AnyOrder:
+		problem = fmt.Sprint("unknown Order ", c.Order)
+	case min(c.Window.Count, c.Window.Bytes, c.Batch.Count, c.Batch.Bytes, c.Concurrency, c.MaxAttempts) < 0,
+		min(c.Timeout, c.Grace, c.Delay) < 0, c.ParkBytes < 0, !(c.Rate >= 0):
+		problem = "a size, a count or a time is negative"
+	case c.MaxAttempts > 0 && c.DeadLetters == nil:
+		problem = "MaxAttempts needs DeadLetters"
+	case c.HoldKeys && (c.Order != ByKey || c.ParkDir == "" || c.DeadLetters == nil):
+		problem = "HoldKeys needs the order ByKey, ParkDir and DeadLetters"
+	default:
+		return c, nil
 	}
-	return c, nil
+	return c, errors.New("deliver: " + problem)
+}
+
+// fetchLimit leaves a third of the window each for writing and committing.
+func (c Config) fetchLimit() weir.Size {
+	return weir.Size{Count: max(c.Window.Count/3, 1), Bytes: max(c.Window.Bytes/3, 1)}
 }

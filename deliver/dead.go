@@ -48,21 +48,17 @@ func Unpack(m weir.Message) DeadLetter {
 	return l
 }
 
-// bury stores packed letters durably.
-func (d *Delivery) bury(ctx context.Context, letters []weir.Message) error {
-	for _, letter := range letters {
-		if d.cfg.DeadLetters == nil {
-			return fmt.Errorf("deliver: the message at offset %d was %s; set Config.DeadLetters to go on past it",
-				letter.Offset, Unpack(letter).Error)
-		}
-		batch := weir.BatchOf(letter)
-		if letter.ID != (weir.ID{}) {
+// bury stores letters durably. It must be called without mu.
+func (d *Delivery) bury(letters []letter) (ok bool) {
+	for _, l := range letters {
+		batch := weir.BatchOf(l.Pack())
+		if m := &l.Message; m.ID != (weir.ID{}) {
 			// A crash before the commit brings the message here again.
-			batch.Producer = fmt.Sprint(d.cfg.Name, " ", letter.ID, " ", letter.Offset)
+			batch.Producer = fmt.Sprint(d.cfg.Name, " ", m.ID, " ", m.Offset)
 		}
-		err := d.persist(ctx, burying, func() error {
+		ok := d.persist(d.finishing, burying, func() error {
 			// An append that waited for ever would never say why.
-			ctx, cancel := context.WithTimeout(ctx, slowWrite)
+			ctx, cancel := context.WithTimeout(d.finishing, slowWrite)
 			defer cancel()
 			_, err := d.cfg.DeadLetters.Append(ctx, batch)
 			if errors.Is(err, weir.ErrConflict) {
@@ -70,10 +66,9 @@ func (d *Delivery) bury(ctx context.Context, letters []weir.Message) error {
 			}
 			return err
 		})
-		if err != nil {
-			return err
+		if !ok {
+			return false
 		}
-		d.health.dead.Add(1)
 	}
-	return nil
+	return true
 }

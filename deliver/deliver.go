@@ -1,192 +1,208 @@
-// Package deliver moves messages from a [weir.Source] to a [weir.Sink], in
-// order, at the sink's pace and in bounded memory.
+// Package deliver moves messages from a [weir.Source] to a [weir.Sink], in the
+// order asked for, at the sink's pace and in bounded memory.
 //
-// Fetching, writing and committing overlap. A write takes all that is waiting,
-// up to a limit, so batches grow with the backlog and a lone message goes at
-// once. A message is committed only when the sink has it or it is a durable dead
-// letter; until then it is retried, for as long as that takes.
+// A write takes what is waiting, up to a limit, so batches grow with the backlog
+// and a lone message goes at once. A message is committed only when the sink has
+// it, or it is durable as a dead letter or a parked message.
+//
+// A write that fails is narrowed down: to fewer keys, then to fewer messages.
+// What happens next depends on where the fault turns out to lie.
+//
+//   - With one message, which is rejected: it becomes a dead letter.
+//   - With one key, while others succeed: the key is stuck. Its messages are
+//     parked on disk, in order, and it is retried while the rest go on.
+//   - With everything: the sink is down. One small write at a time finds out when
+//     it is back. A long run of rejections is treated the same way.
 package deliver
 
 import (
 	"context"
 	"errors"
-	"io"
-	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/weirflow/weir"
-	"github.com/weirflow/weir/queue"
 )
 
 // A Delivery is the path from one source to one sink.
+//
+// It is a state machine under one mutex. Whatever blocks (a fetch, a write, a
+// commit, the stores) runs on a goroutine that reports its result under the
+// mutex and calls advance, which starts whatever has become possible.
 type Delivery struct {
 	source weir.Source
 	sink   weir.Sink
 	cfg    Config
+	// parking belongs to the store job that is running, if one is.
+	parking *parking
 
-	started atomic.Bool
-	window  window
-	fetched *queue.Queue[weir.Run]
-	written *queue.Queue[step]
-	health  health
+	// Nothing new begins once running has ended; what has begun ends with finishing.
+	running, finishing context.Context
+	stop               context.CancelCauseFunc
+	jobs               sync.WaitGroup
+
+	mu         sync.Mutex
+	timer      *time.Timer // calls advance
+	timerDue   time.Time
+	partitions map[int32]*partition
+	window     window
+	lanes      schedule
+	writes     map[*write]struct{}
+	pace       pace
+	doubt      doubt
+	stores     stores
+	committing bool
+	exhausted  bool // the source has ended
+	counts     Counts
+	failing    [activities]error
 }
 
-// A step is progress that is ready to commit, and the room that this frees.
-type step struct {
-	progress weir.Progress
-	size     weir.Size
-}
+// errFinished stops a run whose source has ended.
+var errFinished = errors.New("finished")
 
-// New returns a delivery that is ready to run.
+// New returns a delivery, with what an earlier one parked. The caller must Run it.
 func New(source weir.Source, sink weir.Sink, cfg Config) (*Delivery, error) {
 	cfg, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}
-	d := &Delivery{source: source, sink: sink, cfg: cfg, window: newWindow(cfg.Window)}
-	// The window bounds both queues, so a put never waits.
-	if d.fetched, err = queue.New(queue.Config[weir.Run]{Capacity: queue.Unbounded}); err != nil {
+	d := &Delivery{
+		source: source, sink: sink, cfg: cfg,
+		partitions: map[int32]*partition{}, writes: map[*write]struct{}{},
+		window: newWindow(cfg.Window), lanes: newSchedule(), stores: newStores(),
+	}
+	_, handler := sink.(Handler)
+	if d.pace, err = newPace(cfg, handler); err != nil {
 		return nil, err
 	}
-	if d.written, err = queue.New(queue.Config[step]{Capacity: queue.Unbounded}); err != nil {
+	if d.parking, err = openParking(cfg.ParkDir, cfg.ParkBytes); err != nil {
 		return nil, err
 	}
+	d.restoreParked()
 	return d, nil
 }
 
-// Run delivers until the source ends or ctx does, and then returns nil. A write
-// that is under way when ctx ends has [Config.Grace] to finish and be committed.
+// Run delivers until the source ends or ctx does, and then returns nil. Writes
+// that are under way when ctx ends have [Config.Grace] to finish and be committed.
 //
 // It returns an error if the source or the sink is closed, or if a message is
 // rejected and there is nowhere to put it. Run may be called once.
 func (d *Delivery) Run(ctx context.Context) error {
-	if d.started.Swap(true) {
-		return errors.New("deliver: Run was called twice")
-	}
-	stages, running := errgroup.WithContext(ctx)
-	// Nothing new begins once running has ended; what has begun ends with finishing.
 	finishing, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
-	context.AfterFunc(running, func() {
-		select {
-		case <-time.After(d.cfg.Grace):
-			abandon()
-		case <-finishing.Done():
-		}
-	})
-
-	stage := func(run func() error) {
-		stages.Go(func() error {
-			if err := run(); ctx.Err() == nil {
-				return err
-			}
-			return nil
-		})
+	d.mu.Lock()
+	if d.running != nil {
+		d.mu.Unlock()
+		return errors.New("deliver: Run was called twice")
 	}
-	stage(func() error { return d.fetchAll(running) })
-	stage(func() error { return d.writeAll(running, finishing) })
-	stage(func() error { return d.commitAll(finishing) })
-	return stages.Wait()
+	d.running, d.stop = context.WithCancelCause(ctx)
+	d.finishing = finishing
+	d.timer = time.AfterFunc(0, func() { d.update(func() { d.timerDue = time.Time{} }) })
+	d.jobs.Go(d.fetchAll)
+	d.mu.Unlock()
+
+	<-d.running.Done()
+	grace := time.AfterFunc(d.cfg.Grace, abandon)
+	defer grace.Stop()
+	d.mu.Lock()
+	d.timer.Stop()
+	d.advance()
+	d.mu.Unlock()
+	d.jobs.Wait()
+
+	err := context.Cause(d.running)
+	if errors.Is(err, errFinished) || errors.Is(err, context.Cause(ctx)) {
+		err = nil
+	}
+	return errors.Join(err, d.parking.close())
 }
 
-func (d *Delivery) fetchAll(ctx context.Context) error {
-	for {
-		if err := d.window.awaitRoom(ctx, d.cfg.Batch); err != nil {
-			return err
-		}
-		var (
-			run   weir.Run
-			ended bool
-		)
-		err := d.persist(ctx, fetching, func() (err error) {
-			if run, err = d.source.Fetch(ctx, d.cfg.Batch); errors.Is(err, io.EOF) {
-				ended = true
-				return nil
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		if len(run.Messages) > 0 {
-			d.window.add(weir.SizeOf(run.Messages))
-			if err := d.fetched.TryPut(run); err != nil {
-				return err
-			}
-		}
-		if ended {
-			d.fetched.Close()
-			return nil
-		}
+// update makes a change from outside any job. Only a job may start another once
+// the run is stopping, or Run could miss it.
+func (d *Delivery) update(change func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if change(); d.running != nil && d.running.Err() == nil {
+		d.advance()
 	}
 }
 
-func (d *Delivery) writeAll(running, finishing context.Context) error {
-	defer d.written.Close()
-	batches := batcher{runs: d.fetched, limit: d.cfg.Batch}
-	for {
-		batch, size, err := batches.next(running)
-		if errors.Is(err, weir.ErrClosed) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		progress := weir.Progress{Lease: batch.Lease, Next: batch.Messages[size.Count-1].Offset + 1}
-		if err := d.writeLeased(running, finishing, batch); err != nil && batch.Lease.Held() {
-			return err
-		}
-		if err := d.written.TryPut(step{progress, size}); err != nil {
-			return err
-		}
+// report makes a change from within a job.
+func (d *Delivery) report(change func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	change()
+	d.advance()
+}
+
+// advance starts whatever can be started. Like every method that does not say
+// otherwise, it needs mu.
+func (d *Delivery) advance() {
+	if d.finishing.Err() != nil {
+		return
+	}
+	now := time.Now()
+	running := d.running.Err() == nil
+	if running {
+		d.wakeLanes(now)
+		d.relievePressure()
+	}
+	d.startStoring(now) // Before the writes, or a slow lane would never be free to be parked.
+	if running {
+		d.startWrites(now)
+	}
+	d.startCommit()
+	if d.exhausted && d.window.used.Count == 0 && !d.stores.busy && d.onlyHeldRemain() {
+		d.stop(errFinished)
 	}
 }
 
-func (d *Delivery) commitAll(ctx context.Context) error {
-	var steps []step
-	for {
-		var err error
-		if steps, err = d.written.TakeBatch(ctx, steps[:0], queue.BatchLimit{}); errors.Is(err, weir.ErrClosed) {
-			return nil
-		} else if err != nil {
-			return err
+func (d *Delivery) onlyHeldRemain() bool {
+	for l := range d.allLanes {
+		if !l.held {
+			return false
 		}
-		for i, s := range steps {
-			superseded := slices.ContainsFunc(steps[i+1:], func(later step) bool { return later.progress.Lease == s.progress.Lease })
-			if superseded {
-				continue
+	}
+	return true
+}
+
+func (d *Delivery) allLanes(yield func(*lane) bool) {
+	for _, p := range d.partitions {
+		for _, l := range p.lanes {
+			if !yield(l) {
+				return
 			}
-			err := d.persist(ctx, committing, func() error {
-				if !s.progress.Lease.Held() {
-					return nil
-				}
-				return d.source.Commit(ctx, s.progress)
-			})
-			if err != nil {
-				return err
-			}
-		}
-		for _, s := range steps {
-			d.window.remove(s.size)
 		}
 	}
 }
 
-// persist calls try until it succeeds, what it uses is closed, or ctx ends.
-func (d *Delivery) persist(ctx context.Context, doing activity, try func() error) error {
+// wakeAt has advance called at t, or sooner.
+func (d *Delivery) wakeAt(t time.Time) {
+	if d.timerDue.IsZero() || t.Before(d.timerDue) {
+		d.timerDue = t
+		d.timer.Reset(time.Until(t))
+	}
+}
+
+// persist calls try until it succeeds or ctx ends. It must be called without mu.
+func (d *Delivery) persist(ctx context.Context, doing activity, try func() error) (ok bool) {
 	for failures := 1; ; failures++ {
 		err := try()
 		if err != nil && ctx.Err() != nil {
-			return context.Cause(ctx)
+			return false
 		}
-		d.health.report(doing, err)
-		if err == nil || errors.Is(err, weir.ErrClosed) {
-			return err
+		if errors.Is(err, weir.ErrClosed) {
+			d.stop(err)
+			return false
 		}
-		if err := d.cfg.Backoff.Wait(ctx, failures, err); err != nil {
-			return err
+		if err != nil || failures > 1 {
+			d.noteFailure(doing, err)
+		}
+		if err == nil {
+			return true
+		}
+		if d.cfg.Backoff.Wait(ctx, failures, err) != nil {
+			return false
 		}
 	}
 }

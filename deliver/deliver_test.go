@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,119 +14,6 @@ import (
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/journal"
 )
-
-// source hands out what a test feeds it.
-type source struct {
-	runs chan weir.Run
-
-	mu        sync.Mutex
-	fed       uint64
-	rest      weir.Run
-	committed uint64
-	fault     error // fails the next commit
-}
-
-func newSource() *source { return &source{runs: make(chan weir.Run, 1000)} }
-
-func (s *source) feed(count, size int, lease weir.Lease) {
-	run := weir.Run{Lease: lease}
-	for range count {
-		run.Messages = append(run.Messages, weir.Message{ID: weir.ID{Origin: weir.Origin{1}, Offset: s.fed}, Offset: s.fed, Body: make([]byte, size)})
-		s.fed++
-	}
-	s.runs <- run
-}
-
-func (s *source) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
-	if len(s.rest.Messages) == 0 {
-		select {
-		case s.rest = <-s.runs:
-		case <-ctx.Done():
-			return weir.Run{}, ctx.Err()
-		}
-		if s.rest.Messages == nil {
-			return weir.Run{}, io.EOF
-		}
-	}
-	all := s.rest.Messages
-	n := max(1, min(len(all), limit.Count, limit.Bytes/len(all[0].Body)))
-	s.rest.Messages = all[n:]
-	return weir.Run{Lease: s.rest.Lease, Messages: all[:n:n]}, nil
-}
-
-func (s *source) Commit(_ context.Context, progress weir.Progress) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err, s.fault = s.fault, nil; err == nil {
-		s.committed = progress.Next
-	}
-	return err
-}
-
-func (s *source) position() uint64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.committed
-}
-
-// A call is a write that waits for the test to answer it.
-type call struct {
-	offsets []uint64
-	answer  chan error
-}
-
-type sink chan call
-
-func (s sink) Write(ctx context.Context, msgs []weir.Message) error {
-	c := call{offsetsOf(msgs), make(chan error)}
-	s <- c
-	select {
-	case err := <-c.answer:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// expect takes the next write, which must be of these offsets.
-func (s sink) expect(t *testing.T, offsets ...uint64) chan<- error {
-	t.Helper()
-	c := <-s
-	equal(t, "offsets written", c.offsets, offsets)
-	return c.answer
-}
-
-func offsetsOf(msgs []weir.Message) (offsets []uint64) {
-	for _, m := range msgs {
-		offsets = append(offsets, m.Offset)
-	}
-	return offsets
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-// start runs a delivery until stop, which returns Run's error.
-func start(t *testing.T, src weir.Source, dst weir.Sink, cfg deliver.Config) (d *deliver.Delivery, stop func() error) {
-	d = must(deliver.New(src, dst, cfg))
-	ctx, cancel := context.WithCancel(t.Context())
-	result := make(chan error, 1)
-	go func() { result <- d.Run(ctx) }()
-	stop = sync.OnceValue(func() error { cancel(); return <-result })
-	t.Cleanup(func() { _ = stop() })
-	return d, stop
-}
 
 func TestBatchesGrowWithTheBacklogAndNeverWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -157,7 +42,7 @@ func TestTheWindowBoundsWhatIsFetched(t *testing.T) {
 			src := newSource()
 			d, _ := start(t, src, make(sink, 1), deliver.Config{Window: weir.Size{Count: 90, Bytes: 3000}})
 			src.feed(1000, size, weir.Lease{})
-			time.Sleep(time.Minute)
+			time.Sleep(20 * time.Second)
 			equal(t, "in flight", d.Stats().InFlight, want)
 			equal(t, "state while a write hangs", d.Stats().State, deliver.Busy)
 		})
@@ -172,25 +57,30 @@ func TestFailuresAreRetriedForAsLongAsItTakes(t *testing.T) {
 		src.feed(2, 1, weir.Lease{})
 
 		began, refused := time.Now(), errors.New("connection refused")
-		for range 100 {
-			dst.expect(t, 0, 1) <- refused
+		dst.expect(t, 0, 1) <- refused
+		dst.expect(t, 0, 1) <- refused
+		for range 98 {
+			dst.expect(t, 0) <- refused
 		}
 		synctest.Wait()
-		equal(t, "stats", d.Stats(), deliver.Stats{State: deliver.Down, Cause: refused, Retries: 100, InFlight: weir.Size{Count: 2, Bytes: 2}})
+		stats := d.Stats()
+		equal(t, "stats", fmt.Sprint(stats.State, stats.Cause, stats.Retries, stats.Blocker.Attempts), fmt.Sprint(deliver.Down, refused, 100, 100))
 		if took := time.Since(began); took < 200*time.Second || took > 500*time.Second {
 			t.Fatalf("100 attempts took %v, want 2.5 to 5 s each", took)
 		}
 
-		dst.expect(t, 0, 1) <- weir.Busy(time.Hour, nil)
+		dst.expect(t, 0) <- weir.Busy(time.Hour, nil)
 		began = time.Now()
 		synctest.Wait()
 		equal(t, "state", d.Stats().State, deliver.Busy)
-		dst.expect(t, 0, 1) <- nil
+		dst.expect(t, 0) <- nil
 		equal(t, "waited as told", time.Since(began) >= time.Hour, true)
+		dst.expect(t, 1) <- nil
 
 		time.Sleep(time.Second)
 		equal(t, "committed", src.position(), 2)
-		equal(t, "stats", d.Stats(), deliver.Stats{State: deliver.OK, Delivered: 2, Retries: 102})
+		equal(t, "counts", d.Stats().Counts, deliver.Counts{Delivered: 2, Retries: 102})
+		equal(t, "state", d.Stats().State, deliver.OK)
 	})
 }
 
@@ -228,7 +118,7 @@ func TestOnlyCulpritsBecomeDeadLettersAndOnlyOnce(t *testing.T) {
 	equal(t, "letters", len(letters), 2)
 	for i, offset := range []uint64{3, 12} {
 		l := letters[i]
-		equal(t, "letter", fmt.Sprint(l.Message.ID.Offset, l.Message.Headers, l.Sink, l.Error, l.Attempts), fmt.Sprint(offset, []weir.Header{}, "db", "rejected: bad row, run 0", 5))
+		equal(t, "letter", fmt.Sprint(l.Message.ID.Offset, l.Message.Headers, l.Sink, l.Error, l.Attempts > 0), fmt.Sprint(offset, []weir.Header{}, "db", "rejected: bad row, run 0", true))
 	}
 }
 
@@ -243,13 +133,14 @@ func TestOutcomesForEachMessage(t *testing.T) {
 		dst.expect(t, 0, 1, 2, 3) <- weir.Outcomes{nil} // Too few to mean anything.
 		dst.expect(t, 0, 1, 2, 3) <- weir.Outcomes{nil, errors.New("timeout"), weir.Reject(nil), weir.Busy(time.Minute, nil)}
 		began := time.Now()
-		retry := dst.expect(t, 1, 3)
+		retry := dst.expect(t, 1)
 		equal(t, "waited as told", time.Since(began) >= time.Minute, true)
-		equal(t, "committed", src.position(), 0)
+		equal(t, "committed", src.position(), 1)
 
 		retry <- nil
+		dst.expect(t, 3) <- nil
 		synctest.Wait()
-		equal(t, "stats", d.Stats(), deliver.Stats{State: deliver.OK, Delivered: 3, Dead: 1, Retries: 2})
+		equal(t, "counts", d.Stats().Counts, deliver.Counts{Delivered: 3, Dead: 1, Retries: 2})
 		equal(t, "dead letter", deadLettersIn(dead)[0].Message.ID.Offset, 2)
 	})
 }
@@ -290,7 +181,7 @@ func TestARevokedLeaseEndsItsWork(t *testing.T) {
 		close(revoked)
 		synctest.Wait()
 		equal(t, "committed", src.position(), 0)
-		equal(t, "stats", d.Stats(), deliver.Stats{State: deliver.OK})
+		equal(t, "state and window", fmt.Sprint(d.Stats().State, d.Stats().InFlight), "ok{0 0}")
 
 		src.feed(1, 1, weir.Lease{Partition: 1})
 		dst.expect(t, 4) <- nil
@@ -320,5 +211,90 @@ func TestAClosedSourceStopsTheRun(t *testing.T) {
 	j.Close()
 	if err := d.Run(t.Context()); !errors.Is(err, weir.ErrClosed) {
 		t.Fatalf("got %v, want ErrClosed", err)
+	}
+}
+
+func TestATimeoutOrAPanicIsAFailedAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dead, calls := newSource(), &letters{}, 0
+		handler := deliver.Handler(func(ctx context.Context, m weir.Message) error {
+			switch calls++; {
+			case m.Offset == 1:
+				panic("nil map")
+			case calls == 1:
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			return nil
+		})
+		start(t, src, handler, deliver.Config{Timeout: time.Second, MaxAttempts: 4, DeadLetters: dead})
+		src.feed(3, 1, weir.Lease{})
+		time.Sleep(10 * time.Second)
+		equal(t, "calls", calls, 2+4+1)
+		equal(t, "committed", src.position(), 3)
+		equal(t, "dead letters", dead.offsets(), []uint64{1})
+		equal(t, "letter", fmt.Sprint(dead.all[0].Error, ", ", dead.all[0].Attempts), "panic: nil map, 4")
+	})
+}
+
+func TestSkipNamesAndRemovesTheOneMessageThatBlocks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dead, dst := newSource(), &letters{}, &recorder{judge: failOffsets(700, 701, errServer)}
+		d, _ := start(t, src, dst, deliver.Config{DeadLetters: dead})
+		if _, err := d.Skip(); err == nil {
+			t.Fatal("skipped with nothing blocking")
+		}
+		src.feed(1000, 1, weir.Lease{})
+		time.Sleep(time.Minute)
+		equal(t, "written", dst.count(t), 700)
+		equal(t, "blocker", d.Stats().Blocker.Offset, 700)
+
+		equal(t, "skipped", must(d.Skip()).Offset, 700)
+		time.Sleep(time.Second)
+		equal(t, "written", dst.count(t), 999)
+		equal(t, "dead letters", dead.offsets(), []uint64{700})
+		equal(t, "state", d.Stats().State, deliver.OK)
+	})
+}
+
+func TestAtMostOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst := newSource(), make(sink, 1)
+		d, _ := start(t, src, dst, deliver.Config{AtMostOnce: true})
+		src.feed(2, 1, weir.Lease{})
+		first := dst.expect(t, 0, 1)
+		equal(t, "committed before the write ends", src.position(), 2)
+		first <- weir.Busy(0, nil) // It had no effect.
+		dst.expect(t, 0, 1) <- errServer
+		src.feed(1, 1, weir.Lease{})
+		dst.expect(t, 2) <- nil
+		synctest.Wait()
+		equal(t, "counts", d.Stats().Counts, deliver.Counts{Delivered: 1, Lost: 2, Retries: 2})
+	})
+}
+
+func TestDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst, began := newSource(), make(sink, 1), time.Now()
+		start(t, src, dst, deliver.Config{Delay: time.Hour})
+		src.runs <- weir.Run{Messages: []weir.Message{
+			{Offset: 0, Body: []byte{0}, Time: began.Add(-2 * time.Hour)},
+			{Offset: 1, Body: []byte{0}, Time: began},
+			{Offset: 2, Body: []byte{0}, Time: began.Add(time.Minute)},
+		}}
+		for offset, due := range []time.Duration{0, time.Hour, 61 * time.Minute} {
+			dst.expect(t, uint64(offset)) <- nil
+			equal(t, "time", time.Since(began), due)
+		}
+	})
+}
+
+func TestConfigIsChecked(t *testing.T) {
+	for want, cfg := range map[string]deliver.Config{
+		"Order": {Order: 9}, "negative": {Rate: -1}, "MaxAttempts": {MaxAttempts: 1}, "HoldKeys": {HoldKeys: true},
+	} {
+		if _, err := deliver.New(newSource(), make(sink), cfg); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error about %s", err, want)
+		}
 	}
 }

@@ -1,9 +1,9 @@
 package deliver
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -15,81 +15,115 @@ type State string
 // The states, from best to worst.
 const (
 	OK State = "ok"
-	// Busy means that it was told to slow down, or that a write is taking long.
+	// Busy means that some messages are waiting on the sink: it has asked for a
+	// pause, a write is taking long, or a key is stuck or held.
 	Busy State = "busy"
-	// Down means that something failed and is being retried.
+	// Down means that nothing is getting through.
 	Down State = "down"
 )
 
 // slowWrite is how long a write runs before the state says so.
 const slowWrite = 2 * time.Second
 
-// Stats is a snapshot of a delivery. Its counts start at zero with each one.
+// Counts are of messages, but for Retries, and start at zero with each delivery.
+type Counts struct {
+	Delivered, Duplicates, Dead uint64
+	// Lost were given up on under AtMostOnce, with no dead letters to go to.
+	Lost uint64
+	// Retries counts the attempts that failed.
+	Retries uint64
+}
+
+// Stats is a snapshot of a delivery.
 type Stats struct {
 	State State
 	// Cause is why the state is not OK.
 	Cause error
-	// Delivered and Dead count messages, and Retries the attempts that failed.
-	Delivered, Dead, Retries uint64
+	Counts
 	// InFlight is what has been fetched and not yet committed.
 	InFlight weir.Size
+	// Parked is what waits in the parking store.
+	Parked weir.Size
+	// Blocker is nil unless some message is failing on its own.
+	Blocker *Blocker
+	// StuckKeys fail while others succeed, and HeldKeys wait behind dead letters.
+	StuckKeys, HeldKeys int
+	// Concurrency and Batch are the limits that have been found.
+	Concurrency, Batch int
 }
 
+// An activity is something other than a write that can fail.
 type activity int
 
 const (
-	writing activity = iota
-	burying
+	burying activity = iota
+	storing
 	fetching
 	committing
 	activities
 )
 
-type health struct {
-	delivered, dead, retries atomic.Uint64
+var activityNames = [activities]string{"store a dead letter", "park messages", "fetch", "commit"}
 
-	mu           sync.Mutex
-	failing      [activities]error
-	writingSince time.Time
-}
-
-func (h *health) report(doing activity, err error) {
-	if err != nil {
-		h.retries.Add(1)
-		if prefix := [activities]string{burying: "store a dead letter", fetching: "fetch", committing: "commit"}[doing]; prefix != "" {
-			err = fmt.Errorf("%s: %w", prefix, err)
-		}
+// noteFailure must be called without mu. A nil err ends the failure.
+func (d *Delivery) noteFailure(doing activity, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failing[doing] = nil; err != nil {
+		d.counts.Retries++
+		d.failing[doing] = fmt.Errorf("%s: %w", activityNames[doing], err)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.failing[doing] = err
-}
-
-func (h *health) beginWrite() { h.setWritingSince(time.Now()) }
-func (h *health) endWrite()   { h.setWritingSince(time.Time{}) }
-
-func (h *health) setWritingSince(t time.Time) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.writingSince = t
 }
 
 // Stats returns a snapshot.
 func (d *Delivery) Stats() Stats {
-	h := &d.health
-	stats := Stats{State: OK, Delivered: h.delivered.Load(), Dead: h.dead.Load(), Retries: h.retries.Load(), InFlight: d.window.size()}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if took := time.Since(h.writingSince); !h.writingSince.IsZero() && took >= slowWrite {
-		stats.State, stats.Cause = Busy, fmt.Errorf("a write has taken %v so far", took.Round(time.Second))
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s := Stats{
+		State: OK, Counts: d.counts, InFlight: d.window.used, Parked: d.stores.parked,
+		Blocker: blockerOf(d.oldestTroubled()), Concurrency: d.pace.concurrency.Stats().Limit, Batch: d.pace.batch.Count,
 	}
-	for _, err := range h.failing {
-		if _, busy := weir.RetryAfter(err); busy {
-			stats.State, stats.Cause = Busy, err
-		} else if err != nil {
-			stats.State, stats.Cause = Down, err
-			break
+	// Each finding overrides those before it, unless it is the milder.
+	find := func(state State, cause error) {
+		if state == Down || s.State != Down {
+			s.State, s.Cause = state, cause
 		}
 	}
-	return stats
+	judge := func(err error) {
+		if _, busy := weir.RetryAfter(err); busy {
+			find(Busy, err)
+		} else if err != nil {
+			find(Down, err)
+		}
+	}
+
+	for l := range d.allLanes {
+		if l.held {
+			s.HeldKeys++
+		} else if d.isStuck(l) && l.id[0] != quarantineLane {
+			s.StuckKeys++
+		}
+	}
+	if s.HeldKeys > 0 {
+		find(Busy, fmt.Errorf("keys held behind dead letters: %d", s.HeldKeys))
+	}
+	for w := range d.writes {
+		if took := time.Since(w.began); took >= slowWrite {
+			find(Busy, fmt.Errorf("a write has taken %v so far", took.Round(time.Second)))
+		}
+	}
+	if s.StuckKeys > 0 {
+		find(Busy, s.Blocker.Cause)
+	}
+	if d.stores.full && d.windowIsFull() {
+		find(Down, fmt.Errorf("the store of parked messages is full: %w", cmp.Or(s.Cause, errors.New("keys are slow"))))
+	}
+	judge(d.pace.cause)
+	if d.doubt.state == doubting {
+		find(Down, fmt.Errorf("nearly every message is being rejected, so they are kept until some get through: %w", cmp.Or(d.doubt.cause, errors.New("as in the last run"))))
+	}
+	for _, err := range d.failing {
+		judge(err)
+	}
+	return s
 }

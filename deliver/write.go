@@ -1,99 +1,167 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"runtime/debug"
+	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/limit"
 )
 
-// writeLeased settles a batch, and gives up if its lease is revoked.
-func (d *Delivery) writeLeased(running, finishing context.Context, batch weir.Run) error {
-	if !batch.Lease.Held() {
-		return nil
-	}
-	if batch.Lease.Revoked != nil {
-		var stop, abandon context.CancelFunc
-		running, stop = context.WithCancel(running)
-		finishing, abandon = context.WithCancel(finishing)
-		defer stop()
-		defer abandon()
-		go func() {
-			select {
-			case <-batch.Lease.Revoked:
-				stop()
-				abandon()
-			case <-finishing.Done():
-			}
-		}()
-	}
-	return d.settle(running, finishing, batch.Messages, 0)
+// A write is one call of the sink: the first messages of one or more lanes.
+type write struct {
+	msgs   []weir.Message
+	parts  []part
+	size   weir.Size
+	permit limit.Permit
+	cancel context.CancelFunc
+	began  time.Time
+	epoch  int  // the pace's, when it began
+	stuck  bool // it retries a stuck lane, and teaches the limiter nothing
 }
 
-// settle returns nil once each of msgs is at the sink or is a dead letter.
-func (d *Delivery) settle(running, finishing context.Context, msgs []weir.Message, attempts int) error {
-	var (
-		rejection error // of the batch as a whole
-		letters   []weir.Message
-	)
-	err := d.persist(running, writing, func() error {
-		attempts++
-		d.health.beginWrite()
-		err := d.sink.Write(finishing, msgs)
-		d.health.endWrite()
+type part struct {
+	lane  *lane
+	count int
+	void  bool // its lease was revoked
+}
 
-		outcomes, each := errors.AsType[weir.Outcomes](err)
-		switch {
-		case err == nil:
-			d.health.delivered.Add(uint64(len(msgs)))
-			return nil
-		case each && len(outcomes) != len(msgs):
-			return fmt.Errorf("the sink gave %d outcomes for %d messages", len(outcomes), len(msgs))
-		case each:
-		case !weir.IsRejected(err):
-			return err
-		case len(msgs) > 1:
-			rejection = err
-			return nil
-		default:
-			outcomes = weir.Outcomes{err}
+// startWrites starts as many writes as the pace allows.
+func (d *Delivery) startWrites(now time.Time) {
+	for len(d.writes) < d.cfg.Concurrency {
+		from, most, stuck := d.choose(now)
+		if from == nil {
+			return
 		}
-		var rejected []weir.Message
-		msgs, rejected, err = d.sortOut(msgs, outcomes, attempts)
-		letters = append(letters, rejected...)
-		return err
-	})
-	if err == nil {
-		err = d.bury(finishing, letters)
-	}
-	if err != nil || rejection == nil {
-		return err
-	}
-	// Halving finds k culprits among n in about k·log(n) writes, and keeps the order.
-	half := len(msgs) / 2
-	if err := d.settle(running, finishing, msgs[:half], attempts); err != nil {
-		return err
-	}
-	return d.settle(running, finishing, msgs[half:], attempts)
-}
-
-// sortOut returns the messages to try again, the dead letters, and of the reasons
-// to try again the one that asks for the longest wait.
-func (d *Delivery) sortOut(msgs []weir.Message, outcomes weir.Outcomes, attempts int) (again, letters []weir.Message, cause error) {
-	for i, outcome := range outcomes {
-		switch {
-		case outcome == nil:
-			d.health.delivered.Add(1)
-		case weir.IsRejected(outcome):
-			letters = append(letters, DeadLetter{Message: msgs[i], Sink: d.cfg.Name, Error: outcome.Error(), Attempts: attempts}.Pack())
-		default:
-			again = append(again, msgs[i])
-			wait, _ := weir.RetryAfter(outcome)
-			if longest, _ := weir.RetryAfter(cause); cause == nil || wait > longest {
-				cause = outcome
+		if wait := d.pace.delay(now, min(most.Count, d.window.used.Count+d.stores.loaded.Count)); wait > 0 {
+			d.wakeAt(now.Add(wait))
+			return
+		}
+		var permit limit.Permit
+		// A stuck lane may hang until its timeout, and must not do so with the only permit.
+		if !stuck || len(d.writes) > 0 || d.pace.concurrency.Stats().Limit > 1 {
+			var err error
+			if permit, err = d.pace.concurrency.TryAcquire(); err != nil {
+				return
 			}
 		}
+		w := d.gather(from, most)
+		w.permit, w.began, w.epoch, w.stuck = permit, now, d.pace.epoch, stuck
+		d.pace.begin(w)
+		d.doubt.begin(w)
+		var ctx context.Context
+		ctx, w.cancel = context.WithTimeout(d.finishing, d.cfg.Timeout)
+		d.writes[w] = struct{}{}
+		d.jobs.Go(func() {
+			err := call(ctx, d.sink, w.msgs)
+			w.cancel()
+			d.report(func() { d.finish(w, err) })
+		})
 	}
-	return again, letters, cause
 }
+
+// choose returns the line to take the next write from, if there should be one.
+func (d *Delivery) choose(now time.Time) (from *line, most weir.Size, stuck bool) {
+	s, one := &d.lanes, weir.Size{Count: 1}
+	if d.pace.isDown() {
+		// The best probe is the smallest write of the least suspect lane.
+		if len(d.writes) > 0 {
+			return nil, most, false
+		}
+		lines := []*line{&s.ready, &s.suspect, &s.stuck, &d.doubt.line}
+		if d.doubt.state != trusting {
+			lines = lines[3:]
+			if d.doubt.state == doubting && d.doubt.probes > 0 {
+				lines = append(lines, &s.ready, &s.suspect)
+			}
+		}
+		return firstOccupied(lines...), one, false
+	}
+	switch d.doubt.state {
+	case releasing:
+		return firstOccupied(&d.doubt.line), d.pace.batch, false
+	case doubting:
+		return d.chooseInDoubt(), one, false
+	case trusting:
+	}
+	if s.stuck.peek() != nil && !d.pace.retryingStuck {
+		if !now.Before(d.pace.stuckDue) {
+			return &s.stuck, d.pace.batch, true
+		}
+		d.wakeAt(d.pace.stuckDue)
+	}
+	// Narrowing comes first, since it frees the lanes that were only bystanders.
+	return firstOccupied(&s.suspect, &s.ready), d.pace.batch, false
+}
+
+func firstOccupied(lines ...*line) *line {
+	for _, q := range lines {
+		if q.peek() != nil {
+			return q
+		}
+	}
+	return nil
+}
+
+// gather takes lanes off a line until a write is full.
+func (d *Delivery) gather(from *line, most weir.Size) *write {
+	w, first := &write{}, from.peek()
+	company := cmp.Or(first.company, most.Count)
+	for l := first; l != nil && len(w.parts) < company; l = from.peek() {
+		// A parked lane may be slow, and should delay only its like.
+		if l.company > 0 && l.company <= len(w.parts) || l.isParked() != first.isParked() {
+			break
+		}
+		take := min(len(l.front), cmp.Or(l.take, most.Count))
+		if d.cfg.HoldKeys {
+			take = 1
+		}
+		n := 0
+		for ; n < take; n++ {
+			size := w.size.Add(weir.Size{Count: 1, Bytes: l.front[n].Bytes()})
+			if w.size.Count > 0 && !size.Within(most) {
+				break
+			}
+			w.size = size
+		}
+		if n == 0 {
+			break
+		}
+		l.writing, company = true, min(company, cmp.Or(l.company, company))
+		d.lanes.unschedule(l)
+		w.parts = append(w.parts, part{lane: l, count: n})
+	}
+
+	if len(w.parts) == 1 {
+		w.msgs = first.front[:w.size.Count:w.size.Count]
+		return w
+	}
+	w.msgs = make([]weir.Message, 0, w.size.Count)
+	for _, p := range w.parts {
+		w.msgs = append(w.msgs, p.lane.front[:p.count]...)
+	}
+	return w
+}
+
+// call writes to a sink, for which a panic is one more way to fail.
+func call(ctx context.Context, sink weir.Sink, msgs []weir.Message) (err error) {
+	defer catch(&err)
+	return sink.Write(ctx, msgs)
+}
+
+func catch(err *error) {
+	if value := recover(); value != nil {
+		*err = &PanicError{Value: fmt.Sprint(value), Stack: debug.Stack()}
+	}
+}
+
+// A PanicError is the result of a write that panicked.
+type PanicError struct {
+	Value string
+	Stack []byte
+}
+
+func (e *PanicError) Error() string { return "panic: " + e.Value }

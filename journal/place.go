@@ -28,32 +28,14 @@ type place struct {
 	revoked chan struct{}
 }
 
-// A mark is a reader's durable position, and how many messages before it the
-// reader never had.
-type mark struct {
-	Next, Dropped, Skipped uint64
-}
-
-type gap struct{ from, to uint64 }
-
-// advance returns the mark after a commit up to next.
-func (p *place) advance(next uint64) mark {
-	m := p.mark
-	for _, g := range p.gaps {
-		if from, to := max(g.from, p.mark.Next), min(g.to, next); from < to {
-			m.Dropped += to - from
-		}
-	}
-	m.Next = next
-	return m
-}
-
-// passEvicted moves the reader up to first.
+// passEvicted moves the reader up to first, and past what an earlier run did.
 func (p *place) passEvicted(first uint64) {
-	if p.fetched < first {
+	if n := len(p.gaps); n > 0 && p.gaps[n-1].to == p.fetched && p.fetched < first {
+		p.gaps[n-1].to = first
+	} else if p.fetched < first {
 		p.gaps = append(p.gaps, gap{p.fetched, first})
-		p.fetched = first
 	}
+	p.fetched = p.mark.firstUndone(max(p.fetched, first))
 }
 
 // restart forgets what was fetched beyond the mark, and ends the lease on it.

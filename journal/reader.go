@@ -43,9 +43,8 @@ func (r *reader) await(ctx context.Context) (segment, uint64, weir.Lease, error)
 		if err := cmp.Or(r.usable(), context.Cause(ctx)); err != nil {
 			return segment{}, 0, weir.Lease{}, err
 		}
-		if offset := max(p.fetched, j.head.First); offset < j.head.Synced.Offset {
-			p.passEvicted(offset)
-			return j.segmentAt(offset), offset, p.lease(), nil
+		if p.passEvicted(j.head.First); p.fetched < j.head.Synced.Offset {
+			return j.segmentAt(p.fetched), p.fetched, p.lease(), nil
 		}
 		if j.changed == nil {
 			j.changed = make(chan struct{})
@@ -77,6 +76,9 @@ func (r *reader) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 		current := err == nil && lease.Held() && r.place.fetched == offset
 		if current {
 			r.place.fetched += uint64(len(msgs))
+			if mark := &r.place.mark; offset < mark.reach() && mark.doneBeyond() > 0 {
+				msgs = slices.DeleteFunc(msgs, func(m weir.Message) bool { return mark.done(m.Offset) })
+			}
 		}
 		r.j.mu.Unlock()
 		if current {
@@ -92,22 +94,23 @@ func (r *reader) Commit(_ context.Context, progress weir.Progress) error {
 
 	j.mu.Lock()
 	err := r.usable()
-	stale := !progress.Lease.Held() || progress.Next <= p.mark.Next
+	stale := !progress.Lease.Held() || progress.Next < p.mark.Next
 	if err == nil && !stale && progress.Next > p.fetched {
 		err = fmt.Errorf("cannot commit up to offset %d: only what is before %d was fetched", progress.Next, p.fetched)
 	}
-	m := p.advance(progress.Next)
+	m, gaps := p.mark, slices.Clone(p.gaps)
 	j.mu.Unlock()
 	if err != nil || stale {
 		return err
 	}
+	m.advance(progress, gaps)
 	if err := p.cell.save(m); err != nil {
 		return err
 	}
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	p.mark, p.hold = m, m.Next
+	p.mark, p.hold, p.fetched = m, m.Next, max(p.fetched, m.Next)
 	p.gaps = slices.DeleteFunc(p.gaps, func(g gap) bool { return g.to <= m.Next })
 	j.wakeCommitter() // An append may be waiting for this room.
 	return nil
@@ -130,12 +133,7 @@ func (r *reader) SeekOffset(_ context.Context, partition int32, offset uint64) e
 	}
 	p.hold = min(p.hold, offset)
 	m := p.mark
-	if offset > m.Next {
-		evicted := max(first, m.Next) - m.Next
-		m.Dropped += evicted
-		m.Skipped += offset - m.Next - evicted
-	}
-	m.Next, m.Skipped = offset, min(m.Skipped, offset-min(m.Dropped, offset))
+	m.seek(offset, first)
 	j.mu.Unlock()
 
 	err = p.cell.save(m)

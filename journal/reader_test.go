@@ -2,9 +2,13 @@ package journal
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/disk/disktest"
@@ -120,4 +124,55 @@ func TestReadingABacklogReadsEachByteAboutOnce(t *testing.T) {
 	if read, size := fsys.BytesRead()-before, j.Stats().Size; read > size*5/4 {
 		t.Fatalf("read %d bytes of a log of %d", read, size)
 	}
+}
+
+func TestWhatIsDoneOutOfOrderIsNotFetchedAgain(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		const total = 300
+		fsys, done := disktest.New(), map[uint64]bool{}
+		j := must(open(fsys, testDir, Config{}))
+		fill(t, j, 3, total/3, 10)
+		for len(done) < total {
+			r := must(j.Reader("r"))
+			run := must(r.Fetch(t.Context(), weir.Size{Count: rapid.IntRange(1, total).Draw(rt, "count"), Bytes: 1 << 20}))
+			// As a consumer would, this knows only of what it has fetched.
+			end := run.Messages[len(run.Messages)-1].Offset + 1
+			pending := map[uint64]bool{}
+			for i, m := range run.Messages {
+				if done[m.Offset] {
+					rt.Fatalf("offset %d came again", m.Offset)
+				}
+				if i == len(run.Messages)/2 || rapid.Bool().Draw(rt, "done") {
+					done[m.Offset] = true
+				} else {
+					pending[m.Offset] = true
+				}
+			}
+			progress := weir.Progress{Next: slices.Min(append(slices.Collect(maps.Keys(pending)), end)), Beyond: make([]uint64, 6)}
+			for offset := progress.Next; offset < end; offset++ {
+				if !pending[offset] {
+					progress.Beyond[offset/64-progress.Next/64] |= 1 << (offset % 64)
+				}
+			}
+			check(t, r.Commit(t.Context(), progress))
+			fsys = cutPower(fsys)
+			j.Close()
+			j = must(open(fsys, testDir, Config{}))
+			equal(t, "done", j.Stats().Readers["r"].Done, uint64(len(done)))
+		}
+		equal(t, "position", j.Stats().Readers["r"].Position, total)
+		j.Close()
+	})
+}
+
+func TestAReplayIsCountedApart(t *testing.T) {
+	j := openOn(t, disktest.New(), Config{})
+	fill(t, j, 1, 10, 10)
+	r := must(j.Reader("r"))
+	for range 2 {
+		check(t, r.SeekOffset(t.Context(), 0, 0))
+		must(r.Fetch(t.Context(), everything))
+		check(t, r.Commit(t.Context(), weir.Progress{Next: 10, Duplicates: 3}))
+	}
+	equal(t, "stats", j.Stats().Readers["r"], ReaderStats{Position: 10, Done: 10, Duplicates: 3, Replayed: 10})
 }

@@ -28,6 +28,10 @@ type ReaderStats struct {
 	Dropped uint64
 	// Skipped was gone before the reader was made, or was passed by a seek.
 	Skipped uint64
+	// Duplicates is the part of Done that commits have reported as such.
+	Duplicates uint64
+	// Replayed was done, and made backlog again by a seek.
+	Replayed uint64
 }
 
 // Stats returns a snapshot.
@@ -41,11 +45,12 @@ func (j *Journal) Stats() Stats {
 		Readers: make(map[string]ReaderStats, len(j.readers)),
 	}
 	for name, p := range j.readers {
+		m := &p.mark
 		r := ReaderStats{
-			Position: p.mark.Next,
-			Done:     p.mark.Next - p.mark.Dropped - p.mark.Skipped,
-			Dropped:  p.advance(p.fetched).Dropped + h.First - min(h.First, p.fetched),
-			Skipped:  p.mark.Skipped,
+			Position: m.Next,
+			Done:     m.Next + m.doneBeyond() - m.Dropped - m.Skipped,
+			Dropped:  m.Dropped + m.lostIn(p.gaps, stats.Next) + m.lostIn([]gap{{p.fetched, h.First}}, stats.Next),
+			Skipped:  m.Skipped, Duplicates: m.Duplicates, Replayed: m.Replayed,
 		}
 		r.Backlog = stats.Next - r.Done - r.Dropped - r.Skipped
 		stats.Readers[name] = r

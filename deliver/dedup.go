@@ -1,0 +1,178 @@
+package deliver
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/queue"
+)
+
+// DedupWindow is how many of the latest event ids a [Dedup] is sure to remember.
+const DedupWindow = 100_000
+
+// A sighting is a digest of an event id, and then one of the message that had it.
+// The journal holds a record for each write: a version byte, and its sightings.
+const (
+	eventDigestSize = 16
+	sightingSize    = eventDigestSize + 8
+	sightingVersion = 1
+)
+
+type eventDigest [eventDigestSize]byte
+
+// A Dedup is a sink that keeps a repeated [weir.Message.EventID] from a sink that
+// cannot tell for itself. The same message, retried or replayed, does pass again.
+//
+// An id is recorded only after its write succeeds, so none is lost.
+type Dedup struct {
+	sink weir.Sink
+	log  *journal.Journal
+
+	mu               sync.Mutex
+	current, earlier map[eventDigest]uint64
+	writing          map[eventDigest]chan struct{} // closed when that write ends
+}
+
+// NewDedup returns a sink in front of another, with its memory in dir.
+func NewDedup(sink weir.Sink, dir string) (*Dedup, error) {
+	// Room for the window even if each id has a write, and so a frame, to itself.
+	log, err := journal.Open(dir, journal.Config{MaxSize: 100 * DedupWindow, Overflow: queue.DropOldest, Reserve: -1})
+	if err != nil {
+		return nil, err
+	}
+	d := &Dedup{sink: sink, log: log, current: map[eventDigest]uint64{}, writing: map[eventDigest]chan struct{}{}}
+	for m, err := range log.Messages(0) {
+		if err == nil && (len(m.Body)%sightingSize != 1 || m.Body[0] != sightingVersion) {
+			err = fmt.Errorf("event ids in %s: %w", dir, errBadRecord)
+		}
+		if err != nil {
+			return nil, errors.Join(err, log.Close())
+		}
+		d.remember(m.Body[1:])
+	}
+	return d, nil
+}
+
+// Close closes the directory, and not the sink.
+func (d *Dedup) Close() error { return d.log.Close() }
+
+func (d *Dedup) remember(sightings []byte) {
+	for s := range slices.Chunk(sightings, sightingSize) {
+		if len(d.current) == DedupWindow {
+			d.current, d.earlier = map[eventDigest]uint64{}, d.current
+		}
+		d.current[eventDigest(s)] = binary.LittleEndian.Uint64(s[eventDigestSize:])
+	}
+}
+
+// A screening is a batch sorted into what to write and what not to.
+type screening struct {
+	outcomes weir.Outcomes
+	fresh    []weir.Message
+	indexes  []int // of fresh in the batch
+	claims   map[eventDigest]int
+	done     chan struct{}
+	// twins maps a repeat to the place in fresh of its original in the same batch.
+	twins map[int]int
+}
+
+// Write writes the messages whose event ids are new.
+func (d *Dedup) Write(ctx context.Context, msgs []weir.Message) error {
+	s, other := d.screen(msgs)
+	for ; other != nil; s, other = d.screen(msgs) {
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	sightings := []byte{sightingVersion}
+	defer func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.remember(sightings[1:])
+		for id := range s.claims {
+			delete(d.writing, id)
+		}
+		close(s.done)
+	}()
+
+	var results weir.Outcomes
+	if len(s.fresh) > 0 {
+		err := d.sink.Write(ctx, s.fresh)
+		if results, _ = errors.AsType[weir.Outcomes](err); err == nil {
+			results = make(weir.Outcomes, len(s.fresh))
+		} else if len(results) != len(s.fresh) && len(s.fresh) == 1 && weir.IsRejected(err) {
+			results = weir.Outcomes{err}
+		} else if len(results) != len(s.fresh) {
+			return err
+		}
+	}
+	for i, result := range results {
+		s.outcomes[s.indexes[i]] = result
+	}
+	for repeat, original := range s.twins {
+		if results[original] != nil {
+			s.outcomes[repeat] = errNotTried
+		}
+	}
+	for id, i := range s.claims {
+		if results[i] == nil {
+			sightings = binary.LittleEndian.AppendUint64(append(sightings, id[:]...), messageDigest(&s.fresh[i]))
+		}
+	}
+	if len(sightings) > 1 {
+		// The messages are written, and saying otherwise would repeat them. If this
+		// fails, their ids are remembered only until the process ends.
+		_, _ = d.log.Append(ctx, weir.BatchOf(weir.Message{Body: sightings}))
+	}
+	if !slices.ContainsFunc(s.outcomes, func(err error) bool { return err != nil }) {
+		return nil
+	}
+	return s.outcomes
+}
+
+// screen claims the batch's new ids, or returns a write to wait for that has one.
+func (d *Dedup) screen(msgs []weir.Message) (s screening, other <-chan struct{}) {
+	s = screening{outcomes: make(weir.Outcomes, len(msgs)), claims: map[eventDigest]int{}, twins: map[int]int{}, done: make(chan struct{})}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i := range msgs {
+		if m := &msgs[i]; m.EventID != "" {
+			sum := sha256.Sum256([]byte(m.EventID))
+			id := eventDigest(sum[:])
+			if other := d.writing[id]; other != nil {
+				return s, other
+			}
+			owner, seen := d.current[id]
+			if !seen {
+				owner, seen = d.earlier[id]
+			}
+			original, twin := s.claims[id]
+			if twin {
+				s.twins[i] = original
+			}
+			if twin || seen && (owner != messageDigest(m) || m.ID == weir.ID{}) {
+				s.outcomes[i] = weir.ErrDuplicate
+				continue
+			}
+			s.claims[id] = len(s.fresh)
+		}
+		s.fresh, s.indexes = append(s.fresh, msgs[i]), append(s.indexes, i)
+	}
+	for id := range s.claims {
+		d.writing[id] = s.done
+	}
+	return s, nil
+}
+
+func messageDigest(m *weir.Message) uint64 { return xxhash.Sum64(m.ID.AppendTo(make([]byte, 0, 64))) }

@@ -1,0 +1,66 @@
+package deliver_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+)
+
+func named(offset uint64, eventID string) weir.Message {
+	return weir.Message{ID: weir.ID{Origin: weir.Origin{1}, Offset: offset}, Offset: offset, EventID: eventID}
+}
+
+func TestDedup(t *testing.T) {
+	dir := t.TempDir()
+	for _, step := range []struct {
+		msgs    []weir.Message
+		answer  error
+		written []uint64
+		want    error
+	}{
+		{[]weir.Message{named(0, "a")}, errServer, []uint64{0}, errServer},
+		{[]weir.Message{named(1, "a"), named(2, ""), named(3, "a"), named(4, "")}, nil, []uint64{1, 2, 4}, weir.Outcomes{nil, nil, weir.ErrDuplicate, nil}},
+		{[]weir.Message{named(5, "a")}, nil, nil, weir.Outcomes{weir.ErrDuplicate}},
+		{[]weir.Message{named(1, "a")}, nil, []uint64{1}, nil}, // A replay.
+		{[]weir.Message{named(6, "b"), named(7, "c")}, weir.Outcomes{weir.Reject(nil), nil}, []uint64{6, 7}, weir.Outcomes{weir.Reject(nil), nil}},
+		{[]weir.Message{named(8, "b"), named(9, "c")}, nil, []uint64{8}, weir.Outcomes{nil, weir.ErrDuplicate}},
+	} {
+		var written []uint64
+		d := must(deliver.NewDedup(weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
+			written = offsetsOf(msgs)
+			return step.answer
+		}), dir))
+		got := d.Write(t.Context(), step.msgs)
+		gotEach, _ := got.(weir.Outcomes)        //nolint:errorlint // It is not wrapped.
+		wantEach, _ := step.want.(weir.Outcomes) //nolint:errorlint // Likewise.
+		equal(t, "result", fmt.Sprint(got, []error(gotEach)), fmt.Sprint(step.want, []error(wantEach)))
+		equal(t, "written", written, step.written)
+		equal(t, "error", d.Close(), nil)
+	}
+}
+
+func TestDedupWaitsForAConcurrentWriteOfTheSameID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dst, results := make(sink, 1), make(chan error, 3)
+		d := must(deliver.NewDedup(dst, t.TempDir()))
+		defer d.Close()
+		write := func(offset uint64) { results <- d.Write(t.Context(), []weir.Message{named(offset, "a")}) }
+		go write(0)
+		first := dst.expect(t, 0)
+		go write(1)
+		synctest.Wait()
+		equal(t, "writes meanwhile", len(dst), 0)
+		first <- errServer
+		second := dst.expect(t, 1)
+		go write(2)
+		synctest.Wait()
+		second <- nil
+		synctest.Wait()
+		equal(t, "writes after a success", len(dst), 0)
+		equal(t, "results", len(results), 3)
+	})
+}

@@ -1,0 +1,155 @@
+package deliver
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// Doubt is what keeps a migration or a changed API from turning a stream into
+// dead letters. After a long run of rejections, further ones are not believed:
+// the messages go to a quarantine lane, in order, and delivery goes on in rounds.
+// A round tries the first quarantined message again, then later ones one by one.
+//
+// If the first goes through, the sink has been mended, and the quarantine is
+// written before anything else. If later ones go through instead, the run was
+// of bad messages, and what the sink rejects again is believed.
+type doubt struct {
+	state doubtState
+	line  line // quarantine lanes that are due
+	// score rises with rejections and falls much faster with successes.
+	score     int
+	probes    int  // left in this round
+	succeeded bool // the last answer was a success
+	final     bool // the quarantine is being released as bad
+	cause     error
+}
+
+type doubtState uint8
+
+const (
+	trusting doubtState = iota
+	doubting
+	releasing
+)
+
+const (
+	probesPerRound = 1000
+	// successWeight is how many rejections one success makes up for.
+	successWeight = 20
+)
+
+func (q *doubt) begin(w *write) {
+	if q.state != doubting {
+		return
+	}
+	if q.probes--; w.parts[0].lane.id[0] == quarantineLane {
+		q.probes = probesPerRound
+	}
+}
+
+// succeed notes that the sink has taken messages of a lane.
+func (q *doubt) succeed(l *lane, msgs []weir.Message) {
+	if l.rejectedAt = 0; l.partition.progress != nil {
+		l.partition.progress.written = max(l.partition.progress.written, msgs[len(msgs)-1].Offset+1)
+	}
+	q.score = max(q.score-successWeight*len(msgs), 0)
+	if q.state != doubting {
+		return
+	}
+	if q.succeeded, q.probes = true, -1; l.id[0] == quarantineLane {
+		q.state, q.score, q.final = releasing, 0, false
+	}
+}
+
+func (d *Delivery) chooseInDoubt() *line {
+	q := &d.doubt
+	if len(d.writes) > 0 {
+		return nil
+	}
+	if q.line.peek() != nil {
+		return &q.line
+	}
+	later := firstOccupied(&d.lanes.ready, &d.lanes.suspect, &d.lanes.stuck)
+	if later == nil {
+		q.probes = 0 // What arrives later waits for the next round, so as not to overtake.
+	}
+	if q.probes > 0 || len(d.quarantines()) == 0 {
+		return later
+	}
+	return nil
+}
+
+func (d *Delivery) quarantines() (lanes []*lane) {
+	for _, p := range d.partitions {
+		if l := p.lanes[string(quarantineLane)]; l != nil {
+			lanes = append(lanes, l)
+		}
+	}
+	return lanes
+}
+
+func (d *Delivery) noteRejected(l *lane) { l.rejectedAt = cmp.Or(l.rejectedAt, d.pace.successes+1) }
+
+// reject acts on a rejection, and reports whether the message has left its lane.
+func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int) (gone bool) {
+	q, quarantined := &d.doubt, l.id[0] == quarantineLane
+	if q.cause = cause; !quarantined {
+		q.succeeded = false
+	}
+	d.noteRejected(l)
+	// A bad key's messages come in a run only because the good keys have gone ahead.
+	overtaken := !quarantined && d.pace.successes >= l.rejectedAt && l.partition.progress != nil && m.Offset < l.partition.progress.written
+	exempt := overtaken || d.cfg.RejectRun < 0 || d.cfg.AtMostOnce || quarantined && q.state == releasing && q.final
+	if !exempt && q.score >= d.cfg.RejectRun && q.state != doubting {
+		q.state, q.probes, q.succeeded = doubting, 0, false
+	}
+	if !exempt && (!quarantined || q.state != doubting) {
+		q.score = min(q.score+1, d.cfg.RejectRun)
+	}
+	switch {
+	case d.cfg.DeadLetters == nil && !d.cfg.AtMostOnce:
+		d.stop(fmt.Errorf("deliver: the message at offset %d was %w; set Config.DeadLetters to go on past it", m.Offset, cause))
+		return false
+	case q.state != doubting:
+		d.giveUp(l, m, cause, attempts)
+	case quarantined, l.isParked():
+		return false
+	default:
+		d.extend(l.partition.lane([]byte{quarantineLane}), []weir.Message{m})
+	}
+	return true
+}
+
+// reviewDoubt moves on from what the last write showed.
+func (d *Delivery) reviewDoubt() {
+	q := &d.doubt
+	if q.state == doubting && q.succeeded {
+		nothingLater := firstOccupied(&d.lanes.ready, &d.lanes.suspect) == nil
+		switch {
+		case q.probes < 0 && len(d.quarantines()) > 0:
+			// Before more overtake it, see whether the sink has just been mended.
+			q.probes = 0
+			d.hurryQuarantines()
+		case q.score == 0, nothingLater:
+			d.believeRejections()
+		}
+	}
+	if q.state == releasing && len(d.quarantines()) == 0 {
+		q.state = trusting
+	}
+}
+
+func (d *Delivery) believeRejections() {
+	d.doubt.state, d.doubt.score, d.doubt.final = releasing, 0, true
+	d.hurryQuarantines()
+}
+
+func (d *Delivery) hurryQuarantines() {
+	for _, l := range d.quarantines() {
+		l.due = time.Time{}
+		d.place(l)
+	}
+}

@@ -1,0 +1,81 @@
+package deliver_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+)
+
+func eachOrder(t *testing.T, test func(t *testing.T, cfg deliver.Config, dead *letters)) {
+	for name, order := range map[string]deliver.Order{"in order": deliver.InOrder, "by key": deliver.ByKey} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				cfg, dead := keyed(t), &letters{}
+				cfg.Order, cfg.DeadLetters = order, dead
+				test(t, cfg, dead)
+			})
+		})
+	}
+}
+
+func TestRejectingEverythingIsAnOutage(t *testing.T) {
+	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
+		src, dst := newSource(), &recorder{judge: failKeys(alphabet, weir.Reject(errServer))}
+		d, stop := start(t, src, dst, cfg)
+		src.feedKeys(strings.Repeat(alphabet, 150))
+		time.Sleep(10 * time.Minute)
+		equal(t, "state and dead letters", fmt.Sprint(d.Stats().State, len(dead.offsets())), "down100")
+		equal(t, "cause", strings.HasSuffix(d.Stats().Cause.Error(), "rejected: 500"), true)
+		equal(t, "Run's error", stop(), nil)
+
+		src.rewind()
+		d, _ = start(t, src, dst, cfg)
+		time.Sleep(time.Minute)
+		dst.set(nil)
+		src.feedKeys(alphabet)
+		time.Sleep(10 * time.Second)
+		equal(t, "written", dst.count(t), 2920)
+		equal(t, "state and dead letters", fmt.Sprint(d.Stats().State, len(dead.offsets())), "ok100")
+	})
+}
+
+func TestARunOfBadMessagesPasses(t *testing.T) {
+	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
+		src, dst := newSource(), &recorder{judge: failOffsets(100, 3100, weir.Reject(nil))}
+		d, _ := start(t, src, dst, cfg)
+		src.feedKeys(strings.Repeat(alphabet, 200))
+		time.Sleep(30 * time.Second)
+		equal(t, "written and dead", fmt.Sprint(dst.count(t), len(dead.offsets())), "1000 3000")
+		equal(t, "state and position", fmt.Sprint(d.Stats().State, src.position()), "ok4000")
+	})
+}
+
+func TestOneGoodMessageOrAnOperatorEndsTheDoubt(t *testing.T) {
+	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
+		src, dst := newSource(), &recorder{judge: failKeys("x", weir.Reject(nil))}
+		d, _ := start(t, src, dst, cfg)
+		for round, resolve := range []func(){func() { src.feedKeys("a") }, func() { must(d.Skip()) }} {
+			src.feedKeys(strings.Repeat("x", 300))
+			time.Sleep(time.Minute)
+			equal(t, "dead letters", len(dead.offsets()), round*300+100)
+			resolve()
+			time.Sleep(10 * time.Second)
+			equal(t, "dead letters", len(dead.offsets()), round*300+300)
+		}
+	})
+}
+
+func TestFrequentRejectionsAreNoOutage(t *testing.T) {
+	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
+		src, dst := newSource(), &recorder{judge: failKeys("abcdefghij", weir.Reject(nil))}
+		start(t, src, dst, cfg)
+		src.feedKeys(strings.Repeat(alphabet, 100))
+		time.Sleep(10 * time.Second)
+		equal(t, "written and dead", fmt.Sprint(dst.count(t), len(dead.offsets())), "1000 1000")
+	})
+}

@@ -1,0 +1,190 @@
+package deliver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// A window measures the messages that are in memory or not yet committed.
+type window struct {
+	limit, used weir.Size
+	// settled is the part of used that the next commit frees.
+	settled weir.Size
+	freed   chan struct{}
+}
+
+func newWindow(limit weir.Size) window { return window{limit: limit, freed: make(chan struct{}, 1)} }
+
+func (w *window) free(size weir.Size) {
+	w.used = w.used.Sub(size)
+	select {
+	case w.freed <- struct{}{}:
+	default:
+	}
+}
+
+// room returns how much may be fetched, unless it is too little to be worth it.
+func (w *window) room(most weir.Size) (weir.Size, bool) {
+	room := w.limit.Sub(w.used)
+	room = weir.Size{Count: min(room.Count, most.Count), Bytes: min(room.Bytes, most.Bytes)}
+	return room, 2*room.Count > most.Count && 2*room.Bytes > most.Bytes
+}
+
+// fetchAll is the job that keeps the window full.
+func (d *Delivery) fetchAll() {
+	for ended := false; !ended; {
+		limit, ok := d.awaitRoom()
+		var run weir.Run
+		ok = ok && d.persist(d.running, fetching, func() (err error) {
+			if run, err = d.source.Fetch(d.running, limit); errors.Is(err, io.EOF) {
+				ended, err = true, nil
+			}
+			return err
+		})
+		if !ok || !d.pass(run) {
+			return
+		}
+	}
+	d.report(func() { d.exhausted = true })
+}
+
+func (d *Delivery) awaitRoom() (weir.Size, bool) {
+	for d.running.Err() == nil {
+		d.mu.Lock()
+		room, ok := d.window.room(d.cfg.fetchLimit())
+		d.mu.Unlock()
+		if ok {
+			return room, true
+		}
+		select {
+		case <-d.window.freed:
+		case <-d.running.Done():
+		}
+	}
+	return weir.Size{}, false
+}
+
+// pass hands a run's messages to the lanes as they come due.
+func (d *Delivery) pass(run weir.Run) (ok bool) {
+	for msgs := run.Messages; len(msgs) > 0 && run.Lease.Held(); {
+		n := len(msgs)
+		if d.cfg.Delay > 0 {
+			if !sleep(d.running, time.Until(msgs[0].Time.Add(d.cfg.Delay))) {
+				return false
+			}
+			now := time.Now()
+			if early := slices.IndexFunc(msgs, func(m weir.Message) bool { return m.Time.Add(d.cfg.Delay).After(now) }); early >= 0 {
+				n = max(early, 1)
+			}
+		}
+		due := msgs[:n:n]
+		msgs = msgs[n:]
+		if d.cfg.AtMostOnce && !d.commit(weir.Progress{Lease: run.Lease, Next: due[n-1].Offset + 1}) {
+			return false
+		}
+		if d.cfg.Order != InOrder {
+			// These finish out of turn, and one that lags must not pin its neighbours' memory.
+			for i := range due {
+				due[i].Key, due[i].Body = bytes.Clone(due[i].Key), bytes.Clone(due[i].Body)
+			}
+		}
+		d.report(func() { d.accept(run.Lease, due) })
+	}
+	return true
+}
+
+func sleep(ctx context.Context, d time.Duration) (ok bool) {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// accept puts messages at the back of their lanes.
+func (d *Delivery) accept(lease weir.Lease, msgs []weir.Message) {
+	if !lease.Held() {
+		return
+	}
+	p := d.partitionFor(lease)
+	p.progress.fetch(msgs)
+	d.window.used = d.window.used.Add(weir.SizeOf(msgs))
+
+	if d.cfg.Order == InOrder {
+		d.extend(p.lane([]byte{streamLane}), msgs)
+		return
+	}
+	var id []byte
+	for i := range msgs {
+		if d.cfg.Order == ByKey {
+			id = append(append(id[:0], keyLane), msgs[i].Key...)
+		} else {
+			id = strconv.AppendUint(append(id[:0], singleLane), msgs[i].Offset, 10)
+		}
+		d.extend(p.lane(id), msgs[i:i+1])
+	}
+}
+
+func (d *Delivery) extend(l *lane, msgs []weir.Message) {
+	if l.held {
+		d.park(l)
+	}
+	switch idle := len(l.front) == 0; {
+	case l.isParked():
+		l.tail = append(l.tail, msgs...)
+		d.stores.unsaved[l] = struct{}{}
+	case idle && l.id[0] == streamLane:
+		l.front = msgs
+		d.place(l)
+	case idle:
+		l.front = append(l.front, msgs...)
+		d.place(l)
+	default:
+		l.front = append(l.front, msgs...)
+	}
+}
+
+// startCommit commits the progress made since the last commit.
+func (d *Delivery) startCommit() {
+	if d.committing || d.window.settled.Count == 0 {
+		return
+	}
+	settled := d.window.settled
+	d.window.settled = weir.Size{}
+	var all []weir.Progress
+	for _, p := range d.partitions {
+		if p.progress != nil && p.progress.changed && !d.cfg.AtMostOnce {
+			all = append(all, p.progress.snapshot())
+		}
+	}
+	d.committing = true
+	d.jobs.Go(func() {
+		for _, progress := range all {
+			if !d.commit(progress) {
+				return
+			}
+		}
+		d.report(func() {
+			d.committing = false
+			d.window.free(settled)
+		})
+	})
+}
+
+// commit must be called without mu.
+func (d *Delivery) commit(progress weir.Progress) (ok bool) {
+	return d.persist(d.finishing, committing, func() error {
+		if !progress.Lease.Held() {
+			return nil
+		}
+		return d.source.Commit(d.finishing, progress)
+	})
+}

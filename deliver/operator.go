@@ -1,0 +1,80 @@
+package deliver
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// A Blocker is the message that has been failing for longest, with all that must
+// come after it waiting behind it.
+type Blocker struct {
+	ID       weir.ID
+	Offset   uint64
+	Key      []byte
+	Attempts int
+	Since    time.Time
+	Cause    error
+}
+
+func (d *Delivery) oldestTroubled() (oldest *lane) {
+	for l := range d.lanes.troubled {
+		if oldest == nil || l.since.Before(oldest.since) || l.since.Equal(oldest.since) && l.first.Offset < oldest.first.Offset {
+			oldest = l
+		}
+	}
+	return oldest
+}
+
+func blockerOf(l *lane) *Blocker {
+	if l == nil {
+		return nil
+	}
+	return &Blocker{ID: l.first.ID, Offset: l.first.Offset, Key: l.first.Key, Attempts: l.attempts, Since: l.since, Cause: l.cause}
+}
+
+// Skip makes a dead letter of [Stats.Blocker], unless a write that it is in
+// succeeds first. If a run of rejections is being treated as an outage, it has
+// them all believed.
+func (d *Delivery) Skip() (blocker *Blocker, err error) {
+	if d.cfg.DeadLetters == nil {
+		return nil, errors.New("deliver: Skip needs Config.DeadLetters")
+	}
+	d.update(func() {
+		l := d.oldestTroubled()
+		switch blocker = blockerOf(l); {
+		case l == nil:
+			err = errors.New("no message is blocking delivery")
+		case l.id[0] == quarantineLane && d.doubt.state == doubting:
+			d.believeRejections()
+		default:
+			l.skip, l.due = true, time.Time{}
+			d.place(l)
+		}
+	})
+	return blocker, err
+}
+
+func (d *Delivery) skipFirst(l *lane) {
+	d.giveUp(l, l.front[0], fmt.Errorf("skipped after: %w", l.cause), l.attempts)
+	l.dropFirst(1)
+	d.forgive(l)
+	d.pace.failures, d.pace.cause = 0, nil // The sink deserves a fresh hearing.
+	d.considerParking(l)
+	d.place(l)
+}
+
+// Release lets keys go on that are held behind dead letters, except those for
+// which stillDead returns true. It must not call the delivery.
+func (d *Delivery) Release(stillDead func(key []byte) bool) {
+	d.update(func() {
+		for l := range d.allLanes {
+			if l.held && !stillDead([]byte(l.id[1:])) {
+				d.hold(l, false)
+				d.place(l)
+			}
+		}
+	})
+}

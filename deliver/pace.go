@@ -1,0 +1,140 @@
+package deliver
+
+import (
+	"errors"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/limit"
+)
+
+const (
+	// downAfter is how many rounds of writes must fail in a row for the sink to be down.
+	downAfter = 3
+	// stuckGap spaces out the failing retries of all stuck lanes together.
+	stuckGap = 20 * time.Millisecond
+	// handlerBatchTime is how long a batch for a [Handler] should take. It gains
+	// nothing from a batch but the saving of our own work.
+	handlerBatchTime = time.Millisecond
+	// promptRefusal tells a rate limit, which answers at once, from a wait for a lock.
+	promptRefusal = 200 * time.Millisecond
+	// regrowAfter is how many full batches must succeed before a larger one is tried.
+	regrowAfter = 20
+)
+
+// pace decides how many writes, how large and how often.
+type pace struct {
+	cfg         *Config
+	handler     bool
+	concurrency *limit.Concurrency
+	cap         *limit.Rate // nil without Config.Rate
+	throttle    throttle
+	batch       weir.Size
+	grown       int // full batches since the last change
+
+	successes uint64
+	// failures counts failed rounds in a row. Writes that overlap are one round,
+	// so each failure that counts begins a new epoch.
+	failures, epoch int
+	cause           error     // of the last failure, until a success
+	due             time.Time // while the sink is down
+
+	retryingStuck bool
+	stuckDue      time.Time
+}
+
+func newPace(cfg Config, handler bool) (p pace, err error) {
+	if cfg.Rate > 0 {
+		cfg.Batch.Count = int(max(1, min(float64(cfg.Batch.Count), cfg.Rate)))
+		if p.cap, err = limit.NewRate(limit.RateConfig{PerSecond: cfg.Rate}); err != nil {
+			return p, err
+		}
+	}
+	if p.cfg, p.handler, p.batch = &cfg, handler, cfg.Batch; handler {
+		p.batch.Count = 1
+	}
+	p.concurrency, err = limit.NewConcurrency(limit.ConcurrencyConfig{Max: cfg.Concurrency})
+	return p, err
+}
+
+func (p *pace) isDown() bool { return p.failures >= downAfter }
+
+// delay returns how long until a write of so many messages may begin.
+func (p *pace) delay(now time.Time, count int) time.Duration {
+	wait := p.throttle.delay()
+	if p.cap != nil {
+		wait = max(wait, p.cap.Delay(count))
+	}
+	if p.isDown() {
+		wait = max(wait, p.due.Sub(now))
+	}
+	return wait
+}
+
+func (p *pace) begin(w *write) {
+	p.retryingStuck = p.retryingStuck || w.stuck
+	p.throttle.begin()
+	if p.cap != nil {
+		p.cap.Allow(w.size.Count)
+	}
+}
+
+// end learns from a write.
+func (p *pace) end(w *write, v verdict) {
+	now := time.Now()
+	failed := v.failure != nil && !v.excused
+	switch {
+	case w.stuck:
+		w.permit.Discard()
+		if p.retryingStuck = false; v.failure != nil {
+			p.stuckDue = now.Add(stuckGap)
+		}
+	case failed:
+		w.permit.Release(v.failure)
+	case v.succeeded && v.failure == nil:
+		w.permit.Release(nil)
+	default:
+		w.permit.Discard()
+	}
+
+	switch {
+	case v.succeeded, v.rejected && v.failure == nil:
+		// A rejection too is an answer from a sink that is up.
+		if p.failures, p.cause = 0, nil; v.succeeded {
+			p.successes++
+			p.throttle.succeed(now)
+		}
+	case failed:
+		_, busy := weir.RetryAfter(v.failure)
+		if busy && p.failures == 0 && now.Sub(w.began) < promptRefusal {
+			p.throttle.refuse(now, p.concurrency.Stats().Limit == 1 || len(w.parts) == 1 && p.cfg.Order == InOrder)
+		}
+		if p.cause = v.failure; w.epoch == p.epoch {
+			p.epoch++
+			p.failures++
+		}
+		// The first probe goes at once: the failures may all have been bad luck in keys.
+		if p.failures > downAfter || busy {
+			p.due = now.Add(p.cfg.Backoff.Delay(p.failures-downAfter, v.failure))
+		}
+	case v.failure != nil && p.isDown():
+		p.due = now.Add(p.cfg.Backoff.Delay(p.failures-downAfter, v.failure))
+	}
+	p.resize(w, v, now.Sub(w.began))
+}
+
+func (p *pace) resize(w *write, v verdict, took time.Duration) {
+	most := p.cfg.Batch
+	switch tooLarge := errors.Is(v.err, weir.ErrTooLarge) && !v.rejected; {
+	case w.size.Count > 1 && (tooLarge || timedOut(v.failure) && !v.excused):
+		p.batch.Count, p.grown = min(p.batch.Count, w.size.Count/2), 0
+	case v.err != nil:
+	case p.handler:
+		fits := int(time.Duration(w.size.Count) * handlerBatchTime / max(took, 1))
+		p.batch.Count = max(1, min(fits, 2*p.batch.Count, most.Count))
+	case w.size.Count >= p.batch.Count:
+		if p.grown++; p.grown == regrowAfter {
+			p.batch.Count, p.grown = min(p.batch.Count+p.batch.Count/4+1, most.Count), 0
+		}
+	}
+}

@@ -1,0 +1,289 @@
+package deliver
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/journal"
+)
+
+// parking is the durable store of parked lanes: a journal of records, of which
+// memory holds only a shelf for each lane. The records are in parked_record.go.
+//
+// Space comes back by copying what is live to the end of the journal, in one
+// append that begins with a reset record, and letting go of all before it.
+type parking struct {
+	dir      string
+	maxBytes int64
+	journal  *journal.Journal // nil until needed
+	reader   weir.Reader      // its position is where replay begins
+	shelves  map[shelfID]shelf
+	written  int64 // about how many bytes lie after the last reset
+	stale    bool  // shelves must be read again from the journal
+}
+
+type shelfID struct {
+	partition int32
+	lane      string
+}
+
+// A shelf locates a lane's messages: of its records from the offset From on, the
+// first Skip are done and the Count after them are not.
+type shelf struct {
+	From               uint64
+	Skip, Count, Bytes int64
+	Held               bool
+}
+
+func (s shelf) size() weir.Size { return weir.Size{Count: int(s.Count), Bytes: int(s.Bytes)} }
+
+// parkedBytes is about the disk that messages take, with their particulars.
+func parkedBytes(size weir.Size) int64 { return int64(size.Bytes) + 128*int64(size.Count) }
+
+// A change is one thing to do to a shelf: mark it, add to it, or load from it.
+type change struct {
+	lane  *lane // not to be looked into without the delivery's mutex
+	shelf shelfID
+
+	marks    bool
+	finished weir.Size
+	held     bool
+
+	add      []weir.Message
+	progress *tracker
+
+	want   int
+	loaded []weir.Message
+}
+
+func openParking(dir string, maxBytes int64) (*parking, error) {
+	p := &parking{dir: dir, maxBytes: maxBytes, shelves: map[shelfID]shelf{}}
+	if _, err := os.Stat(dir); dir == "" || errors.Is(err, fs.ErrNotExist) {
+		return p, nil
+	}
+	if err := p.open(); err != nil {
+		return nil, errors.Join(err, p.close())
+	}
+	return p, nil
+}
+
+// CountParked returns how many messages wait in a [Config.ParkDir] that is not in use.
+func CountParked(dir string) (int, error) {
+	p, err := openParking(dir, 1<<30)
+	if err != nil {
+		return 0, err
+	}
+	return p.live().Count, p.close()
+}
+
+func (p *parking) open() (err error) {
+	if p.journal == nil {
+		// What bounds it is the delivery's own count of what is live. Like dead letters
+		// it may use the disk's reserve, since it lets the source free as much.
+		if p.journal, err = journal.Open(p.dir, journal.Config{MaxSize: 8*p.maxBytes + 256<<20, Retain: 1, Reserve: -1}); err != nil {
+			return err
+		}
+		p.stale = true
+	}
+	if p.reader == nil {
+		if p.reader, err = p.journal.Reader("start"); err != nil {
+			return err
+		}
+	}
+	if p.stale {
+		return p.replay()
+	}
+	return nil
+}
+
+func (p *parking) close() error {
+	if p.journal == nil {
+		return nil
+	}
+	return p.journal.Close()
+}
+
+func (p *parking) live() (size weir.Size) {
+	for _, s := range p.shelves {
+		size = size.Add(s.size())
+	}
+	return size
+}
+
+func (p *parking) replay() error {
+	for m, err := range p.journal.Messages(p.journal.Stats().Readers["start"].Position) {
+		if err == nil {
+			err = p.note(m)
+		}
+		if err != nil {
+			return fmt.Errorf("parked messages in %s: %w", p.dir, err)
+		}
+	}
+	p.stale = false
+	return nil
+}
+
+// note brings the shelves up to date with a record at its offset.
+func (p *parking) note(record weir.Message) error {
+	kind, id, m, err := unpackRecord(record)
+	if err != nil {
+		return err
+	}
+	p.written += parkedBytes(weir.Size{Count: 1, Bytes: m.Bytes()})
+	s, known := p.shelves[id]
+	switch kind {
+	case resetRecord:
+		clear(p.shelves)
+		p.written = 0
+		return nil
+	case markRecord:
+		if _, err := binary.Decode(m.Body, binary.LittleEndian, &s); err != nil {
+			return err
+		}
+	case messageRecord:
+		if !known || s.Count == 0 {
+			s.From, s.Skip = record.Offset, 0
+		}
+		s.Count, s.Bytes = s.Count+1, s.Bytes+int64(m.Bytes())
+	}
+	if p.shelves[id] = s; s.Count == 0 && !s.Held {
+		delete(p.shelves, id)
+	}
+	return nil
+}
+
+// apply stores the marks and additions, all or none.
+func (p *parking) apply(ctx context.Context, changes []change) error {
+	var records []weir.Message
+	for _, c := range changes {
+		if c.marks {
+			s := p.shelves[c.shelf]
+			s.Skip, s.Count, s.Bytes, s.Held = s.Skip+int64(c.finished.Count), s.Count-int64(c.finished.Count), s.Bytes-int64(c.finished.Bytes), c.held
+			records = append(records, packMark(c.shelf, s))
+		}
+		for _, m := range c.add {
+			records = append(records, packRecord(messageRecord, c.shelf, m))
+		}
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	if err := p.open(); err != nil {
+		return err
+	}
+	receipt, err := p.journal.Append(ctx, weir.BatchOf(records...))
+	if err != nil {
+		return err
+	}
+	for i, record := range records {
+		record.Offset = receipt.Offset + uint64(i)
+		err = errors.Join(err, p.note(record))
+	}
+	return err
+}
+
+// load reclaims space if that is due, and fills in what the changes want, within
+// limit. Lanes that are near each other in the journal share one pass over it.
+func (p *parking) load(changes []change, limit weir.Size) error {
+	if err := p.compact(); err != nil {
+		return err
+	}
+	wanting := map[shelfID]*change{}
+	for i := range changes {
+		if c := &changes[i]; c.want > 0 {
+			c.loaded, wanting[c.shelf] = nil, c
+		}
+	}
+	var total weir.Size
+	ahead := slices.SortedFunc(maps.Keys(wanting), func(a, b shelfID) int { return cmp.Compare(p.shelves[a].From, p.shelves[b].From) })
+	for len(ahead) > 0 {
+		reading := map[shelfID]int64{} // to how many records are still to be skipped
+		for record, err := range p.journal.Messages(p.shelves[ahead[0]].From) {
+			if err != nil {
+				return err
+			}
+			for ; len(ahead) > 0 && p.shelves[ahead[0]].From <= record.Offset; ahead = ahead[1:] {
+				reading[ahead[0]] = p.shelves[ahead[0]].Skip
+			}
+			kind, id, m, err := unpackRecord(record)
+			if err != nil {
+				return err
+			}
+			if skip, ok := reading[id]; ok && kind == messageRecord && skip > 0 {
+				reading[id]--
+			} else if c := wanting[id]; ok && kind == messageRecord {
+				if total = total.Add(weir.Size{Count: 1, Bytes: m.Bytes()}); total.Count > 1 && !total.Within(limit) {
+					return nil
+				}
+				if len(c.loaded) == 0 {
+					s := p.shelves[id]
+					s.From, s.Skip = record.Offset, 0
+					p.shelves[id] = s
+				}
+				m.Key, m.Body = bytes.Clone(m.Key), bytes.Clone(m.Body)
+				if c.loaded = append(c.loaded, m); len(c.loaded) == c.want {
+					delete(reading, id)
+				}
+			}
+			const worthASeek = 10_000
+			if len(reading) == 0 && (len(ahead) == 0 || p.shelves[ahead[0]].From > record.Offset+worthASeek) {
+				break
+			}
+		}
+		if len(reading) > 0 {
+			return fmt.Errorf("parked messages in %s: %w", p.dir, errBadRecord)
+		}
+	}
+	return nil
+}
+
+// compact copies what is live once it is less than half of what is stored, so
+// the copying is never more than the writing was.
+func (p *parking) compact() error {
+	if p.journal == nil {
+		return nil
+	}
+	if err := p.open(); err != nil {
+		return err
+	}
+	live := parkedBytes(p.live())
+	if garbage := p.written - live; garbage <= live || garbage < min(1<<20, p.maxBytes) && live > 0 || len(p.shelves) > 0 && garbage < 4<<10 {
+		return nil
+	}
+	start := p.journal.Stats().Readers["start"].Position
+	receipt, err := p.journal.Append(context.Background(), weir.Batch{Messages: func(yield func(weir.Message, error) bool) {
+		if !yield(packRecord(resetRecord, shelfID{}, weir.Message{}), nil) {
+			return
+		}
+		skipped := map[shelfID]int64{}
+		for id, s := range p.shelves {
+			if s.Held && !yield(packMark(id, shelf{Held: true}), nil) {
+				return
+			}
+		}
+		for record, err := range p.journal.Messages(start) {
+			kind, id, _, _ := unpackRecord(record) // Replay has checked it.
+			switch s := p.shelves[id]; {
+			case err == nil && (kind != messageRecord || s.Count == 0 || record.Offset < s.From):
+			case err == nil && skipped[id] < s.Skip:
+				skipped[id]++
+			case !yield(record, err):
+				return
+			}
+		}
+	}})
+	if err != nil {
+		return err
+	}
+	p.stale = true
+	return errors.Join(p.reader.SeekOffset(context.Background(), 0, receipt.Offset), p.replay())
+}

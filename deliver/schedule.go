@@ -1,0 +1,121 @@
+package deliver
+
+import (
+	"cmp"
+	"container/heap"
+	"slices"
+	"time"
+)
+
+// A schedule holds the lanes that have something to write. An entry is valid
+// only while its ticket is the lane's, so moving a lane needs no search.
+type schedule struct {
+	ready    line // have not failed
+	suspect  line // have failed, but it is not known whose fault that was
+	stuck    line
+	hungry   line // parked, with nothing loaded
+	sleeping sleepers
+	troubled map[*lane]struct{} // have failed alone
+	tickets  uint64
+}
+
+func newSchedule() schedule { return schedule{troubled: map[*lane]struct{}{}} }
+
+type entry struct {
+	lane   *lane
+	ticket uint64
+}
+
+func (e entry) valid() bool { return e.ticket == e.lane.ticket }
+
+// A line is lanes in order of arrival.
+type line struct {
+	entries []entry
+	next    int
+}
+
+func (q *line) push(e entry) {
+	if q.next > len(q.entries)/2 {
+		q.entries, q.next = slices.Delete(q.entries, 0, q.next), 0
+	}
+	q.entries = append(q.entries, e)
+}
+
+// peek returns the first lane, or nil. Changing its ticket takes it out.
+func (q *line) peek() *lane {
+	for ; q.next < len(q.entries); q.next++ {
+		if e := q.entries[q.next]; e.valid() {
+			return e.lane
+		}
+		q.entries[q.next] = entry{}
+	}
+	return nil
+}
+
+type sleeper struct {
+	entry
+	due time.Time
+}
+
+// sleepers is a heap. Those due together wake in the order that they fell asleep.
+type sleepers struct{ all []sleeper }
+
+func (s *sleepers) Len() int      { return len(s.all) }
+func (s *sleepers) Swap(i, j int) { s.all[i], s.all[j] = s.all[j], s.all[i] }
+func (s *sleepers) Push(x any)    { s.all = append(s.all, x.(sleeper)) }
+
+func (s *sleepers) Less(i, j int) bool {
+	return cmp.Or(s.all[i].due.Compare(s.all[j].due), cmp.Compare(s.all[i].ticket, s.all[j].ticket)) < 0
+}
+
+func (s *sleepers) Pop() any {
+	last := s.all[len(s.all)-1]
+	s.all = slices.Delete(s.all, len(s.all)-1, len(s.all))
+	return last
+}
+
+// unschedule invalidates a lane's entry, and returns the next one that it may have.
+func (s *schedule) unschedule(l *lane) entry {
+	s.tickets++
+	l.ticket = s.tickets
+	return entry{l, l.ticket}
+}
+
+// place puts a lane where its state says that it belongs.
+func (d *Delivery) place(l *lane) {
+	s := &d.lanes
+	switch e := s.unschedule(l); {
+	case l.writing, l.held:
+	case len(l.front) == 0 && !l.isParked():
+		delete(l.partition.lanes, l.id)
+	case len(l.front) == 0 && l.unfinished() == 0:
+		// The store has yet to hear of it.
+	case !l.due.IsZero() && l.due.After(time.Now()):
+		heap.Push(&s.sleeping, sleeper{e, l.due})
+	case len(l.front) == 0:
+		s.hungry.push(e)
+	case l.skip:
+		d.skipFirst(l)
+	case l.id[0] == quarantineLane:
+		d.doubt.line.push(e)
+	case d.isStuck(l):
+		s.stuck.push(e)
+	case l.company > 0:
+		s.suspect.push(e)
+	default:
+		s.ready.push(e)
+	}
+}
+
+func (d *Delivery) wakeLanes(now time.Time) {
+	for s := &d.lanes.sleeping; s.Len() > 0; {
+		first := s.all[0]
+		if first.valid() && first.due.After(now) {
+			d.wakeAt(first.due)
+			return
+		}
+		if heap.Pop(s); first.valid() {
+			d.place(first.lane)
+		}
+	}
+}
