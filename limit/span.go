@@ -3,6 +3,7 @@ package limit
 import (
 	"cmp"
 	"fmt"
+	"math"
 )
 
 // A span is where an adaptive limit starts, and how far it may move.
@@ -10,7 +11,7 @@ type span[N int | float64] struct{ min, initial, max N }
 
 // or fills in the zero fields, bending each default to suit those that are set.
 func (s span[N]) or(least, initial, most N) (span[N], error) {
-	if !(min(s.min, s.initial, s.max) >= 0) { // NaN fails too.
+	if lowest := float64(min(s.min, s.initial, s.max)); lowest < 0 || math.IsNaN(lowest) {
 		return s, fmt.Errorf("limit: Min, Initial and Max must not be negative, not %v, %v and %v", s.min, s.initial, s.max)
 	}
 	s.max = cmp.Or(s.max, max(most, s.min, s.initial))

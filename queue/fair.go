@@ -112,7 +112,7 @@ func (f *Fair[T]) Put(ctx context.Context, class int, item T) error {
 	if err != nil {
 		return err
 	}
-	return f.q.put(ctx, l, item, true)
+	return f.q.put(ctx, l, &item, true)
 }
 
 // TryPut is [Queue.TryPut] for a class.
@@ -121,7 +121,7 @@ func (f *Fair[T]) TryPut(class int, item T) error {
 	if err != nil {
 		return err
 	}
-	return f.q.put(context.Background(), l, item, false)
+	return f.q.put(context.Background(), l, &item, false)
 }
 
 // PutBatch is [Queue.PutBatch] for a class.

@@ -40,11 +40,11 @@ func (l *lane[T]) nextSize() int {
 	return l.sizes.front()
 }
 
-func (l *lane[T]) push(item T, size int) {
+func (l *lane[T]) push(item *T, size int) {
 	l.items.push(item)
 	l.put++
 	if l.sized {
-		l.sizes.push(size)
+		l.sizes.push(&size)
 		l.bytes += size
 	}
 }
@@ -55,24 +55,28 @@ func (l *lane[T]) pushAll(items []T) {
 	l.put += uint64(len(items))
 }
 
-func (l *lane[T]) pop() T {
+func (l *lane[T]) pop(dst *T) {
 	if l.sized {
-		l.bytes -= l.sizes.pop()
+		var size int
+		l.sizes.pop(&size)
+		l.bytes -= size
 	}
-	return l.items.pop()
+	l.items.pop(dst)
 }
 
 // shed applies a dropping policy to an item that does not fit. It appends the
 // losers to dropped.
-func (l *lane[T]) shed(item T, size int, dropped []T) []T {
+func (l *lane[T]) shed(item *T, size int, dropped []T) []T {
 	if !l.keepsOverflow() {
 		l.put++
 		l.dropped++
-		return append(dropped, item)
+		return append(dropped, *item)
 	}
 	for !l.fits(size) {
+		var oldest T
+		l.pop(&oldest)
 		l.dropped++
-		dropped = append(dropped, l.pop())
+		dropped = append(dropped, oldest)
 	}
 	l.push(item, size)
 	return dropped

@@ -15,21 +15,21 @@ var ErrFull = weir.Busy(0, errors.New("queue is full"))
 // other policies drops something and returns nil at once. An item larger than
 // MaxBytes gets [weir.ErrTooLarge] under every policy.
 func (q *Queue[T]) Put(ctx context.Context, item T) error {
-	return q.put(ctx, &q.lanes[0], item, true)
+	return q.put(ctx, &q.lanes[0], &item, true)
 }
 
 // TryPut is [Queue.Put], except that it returns [ErrFull] rather than wait.
 func (q *Queue[T]) TryPut(item T) error {
-	return q.put(context.Background(), &q.lanes[0], item, false)
+	return q.put(context.Background(), &q.lanes[0], &item, false)
 }
 
-func (q *Queue[T]) put(ctx context.Context, l *lane[T], item T, wait bool) error {
+func (q *Queue[T]) put(ctx context.Context, l *lane[T], item *T, wait bool) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	size := 0
 	if q.size != nil {
-		if size = q.size(item); size < 0 || size > l.maxBytes {
+		if size = q.size(*item); size < 0 || size > l.maxBytes {
 			return l.sizeError(size)
 		}
 	}
@@ -48,7 +48,7 @@ func (q *Queue[T]) put(ctx context.Context, l *lane[T], item T, wait bool) error
 		return nil
 	case wait:
 		w := q.enlist(&l.producers)
-		w.single[0], w.pending, w.size = item, w.single[:], size
+		w.single[0], w.pending, w.size = *item, w.single[:], size
 		_, err = q.awaitRoom(ctx, l, w)
 	default:
 		err = ErrFull
@@ -65,7 +65,7 @@ func (b *bounds) sizeError(size int) error {
 }
 
 // handOver gives an item to the first waiting consumer that has room for it.
-func (q *Queue[T]) handOver(item T, size int) bool {
+func (q *Queue[T]) handOver(item *T, size int) bool {
 	for w := q.consumers.first; w != nil; w = q.consumers.first {
 		if w.batch.accepts(size) {
 			w.batch.add(item, size)
@@ -88,7 +88,7 @@ func (q *Queue[T]) served(w *waiter[T]) {
 	}
 }
 
-func (q *Queue[T]) dropAndUnlock(l *lane[T], item T, size int) {
+func (q *Queue[T]) dropAndUnlock(l *lane[T], item *T, size int) {
 	dropped := l.shed(item, size, make([]T, 0, 4))
 	q.unlock()
 	if q.onDrop != nil {
@@ -123,7 +123,7 @@ func (q *Queue[T]) admit(l *lane[T]) {
 // accept moves up to n of a waiting producer's items into the lane.
 func (q *Queue[T]) accept(l *lane[T], w *waiter[T], n int) {
 	if n = min(n, len(w.pending)); n == 1 {
-		l.push(w.pending[0], w.size)
+		l.push(&w.pending[0], w.size)
 	} else {
 		l.pushAll(w.pending[:n])
 	}

@@ -21,7 +21,7 @@ func (q *Queue[T]) putBatch(ctx context.Context, l *lane[T], items []T) (int, er
 	}
 	for n := q.putWhileOpen(l, items); n < len(items); n++ {
 		// Waiting, dropping and failing are done one item at a time.
-		if err := q.put(ctx, l, items[n], true); err != nil {
+		if err := q.put(ctx, l, &items[n], true); err != nil {
 			return n, err
 		}
 	}
@@ -63,7 +63,7 @@ func (q *Queue[T]) putWhileOpen(l *lane[T], items []T) (n int) {
 		q.mu.Lock()
 		i := 0
 		for ; i < len(run) && !q.closed && sizes[i] >= 0 && l.open(sizes[i]); i++ {
-			l.push(run[i], sizes[i])
+			l.push(&run[i], sizes[i])
 		}
 		q.feed()
 		q.unlock()

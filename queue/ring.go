@@ -1,6 +1,7 @@
 package queue
 
-// A ring is a first-in, first-out store that grows on demand.
+// A ring is a first-in, first-out store that grows on demand. Single items go in
+// and out by pointer, here and in its callers, so that a large one is copied once.
 type ring[T any] struct {
 	slots   []T // The length is zero or a power of two.
 	head, n int
@@ -16,11 +17,11 @@ func (r *ring[T]) index(i int) int { return (r.head + i) & (len(r.slots) - 1) }
 
 func (r *ring[T]) front() T { return r.slots[r.head] }
 
-func (r *ring[T]) push(item T) {
+func (r *ring[T]) push(item *T) {
 	if r.n == len(r.slots) {
 		r.resize(r.n + 1)
 	}
-	r.slots[r.index(r.n)] = item
+	r.slots[r.index(r.n)] = *item
 	r.n++
 }
 
@@ -33,13 +34,12 @@ func (r *ring[T]) pushAll(items []T) {
 	r.n += len(items)
 }
 
-func (r *ring[T]) pop() T {
+func (r *ring[T]) pop(dst *T) {
 	var zero T
-	item := r.slots[r.head]
+	*dst = r.slots[r.head]
 	r.slots[r.head] = zero
 	r.head = r.index(1)
 	r.n--
-	return item
 }
 
 // popInto moves the first n items to the end of dst.

@@ -12,10 +12,16 @@ import (
 var ErrEmpty = errors.New("queue is empty")
 
 // Take removes the oldest item, waiting for one if need be.
-func (q *Queue[T]) Take(ctx context.Context) (T, error) { return q.take(ctx, true) }
+func (q *Queue[T]) Take(ctx context.Context) (item T, err error) {
+	err = q.take(ctx, &item, true)
+	return item, err
+}
 
 // TryTake is [Queue.Take], except that it returns [ErrEmpty] rather than wait.
-func (q *Queue[T]) TryTake() (T, error) { return q.take(context.Background(), false) }
+func (q *Queue[T]) TryTake() (item T, err error) {
+	err = q.take(context.Background(), &item, false)
+	return item, err
+}
 
 // All takes items until the queue is closed and empty. If ctx ends first, the
 // last pair holds the cause. Leaving the loop early loses nothing.
@@ -30,27 +36,27 @@ func (q *Queue[T]) All(ctx context.Context) iter.Seq2[T, error] {
 	}
 }
 
-func (q *Queue[T]) take(ctx context.Context, wait bool) (item T, err error) {
+func (q *Queue[T]) take(ctx context.Context, dst *T, wait bool) (err error) {
 	if ctx.Err() != nil {
-		return item, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
 	q.mu.Lock()
 	switch l := q.nextLane(); {
 	case l != nil:
-		item = q.remove(l)
+		q.remove(l, dst)
 	case q.closed:
 		err = weir.ErrClosed
 	case wait:
 		w := q.enlist(&q.consumers)
 		w.batch = batch[T]{items: w.single[:0], room: weir.Size{Count: 1}}
 		err = q.awaitFirst(ctx, w)
-		item = w.single[0]
+		*dst = w.single[0]
 		q.retire(w)
 	default:
 		err = ErrEmpty
 	}
 	q.unlock()
-	return item, err
+	return err
 }
 
 // awaitFirst waits until a consumer's batch has an item.
@@ -77,18 +83,17 @@ func (q *Queue[T]) nextLane() *lane[T] {
 }
 
 // remove takes the next item of a ready lane.
-func (q *Queue[T]) remove(l *lane[T]) T {
+func (q *Queue[T]) remove(l *lane[T], dst *T) {
 	if l.items.n == 0 {
 		q.accept(l, l.producers.first, 1)
 	}
 	if len(q.lanes) > 1 {
 		l.credit -= max(1, l.nextSize())
 	}
-	item := l.pop()
+	l.pop(dst)
 	if l.producers.first != nil || l.capacity == Unbounded {
 		q.vacated(l)
 	}
-	return item
 }
 
 // vacated puts the room left by taken items to use, or gives it back.

@@ -32,8 +32,8 @@ type batch[T any] struct {
 
 func (b *batch[T]) accepts(size int) bool { return !b.begun || size <= b.room.Bytes }
 
-func (b *batch[T]) add(item T, size int) {
-	b.items = append(b.items, item)
+func (b *batch[T]) add(item *T, size int) {
+	b.items = append(b.items, *item)
 	b.added(1, size)
 }
 
@@ -97,8 +97,10 @@ func (q *Queue[T]) fill(b *batch[T]) {
 			b.added(n, 0)
 			q.vacated(l)
 		case b.accepts(l.nextSize()):
+			var item T
 			size := l.nextSize()
-			b.add(q.remove(l), size)
+			q.remove(l, &item)
+			b.add(&item, size)
 		default:
 			b.full = true
 		}
