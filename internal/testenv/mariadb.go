@@ -3,6 +3,7 @@ package testenv
 import (
 	"database/sql"
 	"net"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,9 +60,15 @@ func StartMariaDB(settings ...string) (*Server, error) {
 	}
 	s.command = func() *exec.Cmd { return command(mariadbd, args...) }
 	s.open = func(name string) Database {
-		cfg := mysql.NewConfig()
-		cfg.User, cfg.Passwd, cfg.Addr, cfg.DBName, cfg.Logger = "weir", Password, s.Address, name, &mysql.NopLogger{}
-		return Database{URL: s.url("mysql", name, ""), DB: sql.OpenDB(Must(mysql.NewConnector(cfg)))}
+		url := s.url("mysql", name, "")
+		return Database{URL: url, DB: OpenMySQL(url)}
 	}
 	return s.install(command("mariadb-install-db", append(files, "--auth-root-authentication-method=normal", "--skip-test-db")...), "weir")
+}
+
+// OpenMySQL opens the URL of a MariaDB server's database, or of a proxy for it.
+func OpenMySQL(databaseURL string) *sql.DB {
+	u, cfg := Must(url.Parse(databaseURL)), mysql.NewConfig()
+	cfg.User, cfg.Passwd, cfg.Addr, cfg.DBName, cfg.Logger = u.User.Username(), Password, u.Host, u.Path[1:], &mysql.NopLogger{}
+	return sql.OpenDB(Must(mysql.NewConnector(cfg)))
 }

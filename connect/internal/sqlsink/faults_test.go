@@ -30,10 +30,10 @@ func racingWriters(f *fixture, s shape) {
 				for chunk := range slices.Chunk(msgs, batch) {
 					err := sink.Write(f.Context(), chunk)
 					// Only a default table is written to without first taking locks in order.
-					for results(err) == "busy" && (s.Columns == nil || f.name == "sqlite") {
+					for Results(err) == "busy" && (s.Columns == nil || f.name == "sqlite") {
 						err = sink.Write(f.Context(), chunk)
 					}
-					got := results(err)
+					got := Results(err)
 					duplicates.Add(int64(strings.Count(got, "duplicate")))
 					if strings.Trim(strings.NewReplacer("ok", "", "duplicate", "").Replace(got), "[ ]") != "" {
 						f.Errorf("%s: %v", got, err)
@@ -58,9 +58,9 @@ func lostCommit(f *fixture, s shape) {
 	for round := range 2 { // The first loses the commit that creates tables.
 		msgs := log(10*round, fmt.Sprintf(`%d={"n":%[1]d}`, round), `{}`, fmt.Sprintf(`%d={"n":%[1]d}`, round))
 		proxy.CutCommit(1)
-		f.write(sink, msgs, "outage")
+		Write(f, sink, msgs, "outage")
 		f.want(`SELECT count(*) FROM t`, fmt.Sprint(4*round))
-		f.write(sink, msgs, "[ok ok duplicate]")
+		Write(f, sink, msgs, "[ok ok duplicate]")
 	}
 	Equal(f, "cuts", proxy.Cuts(), 2)
 	f.wantBodies(`{"n":0}`, `{"n":1}`, `{}`, `{}`)
@@ -71,49 +71,8 @@ func crash(f *fixture) {
 	if f.server == nil {
 		return // See TestKill in connect/sqlite.
 	}
-	const writers, batch = 3, 25
 	f.exec(`CREATE TABLE t (n int)`)
-	sink := f.sink(sqlsink.Config{})
-	var next, written, outages atomic.Int64
-	var stop atomic.Bool
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer stop.Store(true)
-	for range writers {
-		running.Go(func() {
-			for !stop.Load() {
-				from := int(next.Add(batch)) - batch
-				var events []string
-				for n := range batch {
-					events = append(events, fmt.Sprintf(`{"n":%d}`, from+n))
-				}
-				Eventually(f, "a batch is written", func() bool {
-					err := sink.Write(f.Context(), log(from, events...))
-					if weir.IsRejected(err) {
-						f.Error(err)
-					} else if err != nil {
-						outages.Add(1)
-					}
-					return err == nil || f.Failed()
-				})
-				written.Add(1)
-			}
-		})
-	}
-	awaitWrites := func() {
-		goal := written.Load() + 10
-		Eventually(f, "writes go through", func() bool { return written.Load() >= goal })
-	}
-	for range 2 {
-		awaitWrites()
-		f.server.Kill()
-		Equal(f, "Start", f.server.Start(), nil)
-	}
-	awaitWrites()
-	stop.Store(true)
-	running.Wait()
-
-	Equal(f, "there were outages", outages.Load() > 0, true)
-	Eventually(f, "the test's own connections are back", func() bool { return f.DB.Ping() == nil })
-	f.want(`SELECT count(*), count(DISTINCT n) FROM t`, fmt.Sprintf("%d|%[1]d", next.Load()))
+	written := f.server.CrashUnder(f, f.sink(sqlsink.Config{}), func(n int) weir.Message { return log(n, fmt.Sprintf(`{"n":%d}`, n))[0] })
+	Eventually(f, "the database answers", func() bool { return f.DB.Ping() == nil })
+	f.want(`SELECT count(*), count(DISTINCT n) FROM t`, fmt.Sprintf("%d|%[1]d", written))
 }

@@ -2,8 +2,6 @@ package sqlsink_test
 
 import (
 	"database/sql"
-	"errors"
-	"fmt"
 	"io"
 	"path/filepath"
 	"strings"
@@ -94,40 +92,6 @@ func (f *fixture) exec(statements ...string) {
 func (f *fixture) want(query string, rows ...string) {
 	f.Helper()
 	SameList(f, query, f.Rows(f, query), rows)
-}
-
-// write checks the result of a write, as spelled by results.
-func (f *fixture) write(sink weir.Sink, msgs []weir.Message, want string) error {
-	f.Helper()
-	err := sink.Write(f.Context(), msgs)
-	if got := results(err); got != want {
-		f.Fatalf("got %s, want %s: %v", got, want, err)
-	}
-	return err
-}
-
-// results spells what a write returned: a word for the batch, or one for each
-// message in brackets.
-func results(err error) string {
-	if outcomes, ok := errors.AsType[weir.Outcomes](err); ok {
-		var words []string
-		for _, err := range outcomes {
-			words = append(words, results(err))
-		}
-		return fmt.Sprint(words)
-	}
-	switch _, busy := weir.RetryAfter(err); {
-	case err == nil:
-		return "ok"
-	case busy:
-		return "busy"
-	case errors.Is(err, weir.ErrDuplicate):
-		return "duplicate"
-	case weir.IsRejected(err):
-		return "rejected"
-	default:
-		return "outage"
-	}
 }
 
 var start = time.Date(2026, 1, 2, 3, 4, 5, 678_900_000, time.UTC)

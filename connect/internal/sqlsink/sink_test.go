@@ -85,8 +85,8 @@ func defaultTable(f *fixture) {
 	const body = `{"z": 12345678901234567890.10, "a":"é😀 \u0000 ' \\ ?"}`
 	msgs := log(0, body, `e1={}`)
 	sink := f.sink(sqlsink.Config{Stream: "it's"})
-	f.write(sink, msgs, "ok")
-	f.write(sink, msgs, "ok")
+	Write(f, sink, msgs, "ok")
+	Write(f, sink, msgs, "ok")
 	f.want(`SELECT id, stream, body FROM t ORDER BY id`, msgs[0].ID.String()+"|it's|"+body, "it's/e1|it's|{}")
 	at := map[bool]string{true: "2026-01-02 03:04:05.678", false: "2026-01-02T03:04:05.678Z"}[f.name == "mariadb"]
 	f.want(`SELECT count(*) FROM t WHERE received_at = '`+at+`'`, "2")
@@ -96,13 +96,13 @@ func eventIDs(f *fixture, s shape) {
 	msgs := log(0, `a={"n":1}`, `b={"n":2}`, `a={"n":1}`, `a={"n":3}`, `{"n":4}`, `b={"n":2}`, `b={"n":5}`, `{"n":4}`)
 	for range 2 { // The second time is a redelivery, to another process.
 		sink := f.sink(s.Config)
-		f.write(sink, msgs[:5], "[ok ok duplicate rejected ok]")
-		Contains(f, f.write(sink, msgs[6:7], "[rejected]").Error(), `"b"`, "another body")
-		f.write(sink, msgs[5:], "[duplicate rejected ok]")
+		Write(f, sink, msgs[:5], "[ok ok duplicate rejected ok]")
+		Contains(f, Write(f, sink, msgs[6:7], "[rejected]").Error(), `"b"`, "another body")
+		Write(f, sink, msgs[5:], "[duplicate rejected ok]")
 		f.wantBodies(`{"n":1}`, `{"n":2}`, `{"n":4}`, `{"n":4}`)
 	}
 	s.Stream = "other"
-	f.write(f.sink(s.Config), log(10, `a={"n":6}`), "ok")
+	Write(f, f.sink(s.Config), log(10, `a={"n":6}`), "ok")
 	f.want(`SELECT count(*) FROM t`, "5")
 }
 
@@ -113,8 +113,8 @@ func oddIDs(f *fixture) {
 		events = append(events, id+"={}")
 	}
 	sink := f.sink(sqlsink.Config{})
-	f.write(sink, log(0, events...), "ok")
-	f.write(sink, log(100, events...), "["+strings.Repeat(" duplicate", len(events))[1:]+"]")
+	Write(f, sink, log(0, events...), "ok")
+	Write(f, sink, log(100, events...), "["+strings.Repeat(" duplicate", len(events))[1:]+"]")
 	f.want(`SELECT count(*) FROM t`, fmt.Sprint(len(events)))
 }
 
@@ -122,18 +122,18 @@ func upsert(f *fixture, s shape) {
 	s.Upsert = true
 	sink := f.sink(s.Config)
 	msgs := log(0, `a={"a":1}`, `a={"a":2}`, `b={"b":1}`, `a={"a":2}`, `{"c":1}`, `a={"a":1}`, `b={"b":2}`, `a={"a":3}`)
-	f.write(sink, msgs[:5], "[ok ok ok duplicate ok]")
+	Write(f, sink, msgs[:5], "[ok ok ok duplicate ok]")
 	f.wantBodies(`{"a":2}`, `{"b":1}`, `{"c":1}`)
-	f.write(sink, msgs[5:], "ok")
+	Write(f, sink, msgs[5:], "ok")
 	for _, again := range [][]weir.Message{msgs[:2], msgs} {
-		f.write(sink, again, "ok")
+		Write(f, sink, again, "ok")
 		f.wantBodies(`{"a":3}`, `{"b":2}`, `{"c":1}`)
 	}
 
 	other := log(0, `a={"a":4}`, `b={"b":4}`)
 	other[0].ID.Origin, other[0].Time = weir.Origin{2}, start.Add(-1e9)
 	other[1].ID.Origin, other[1].Time = weir.Origin{2}, start.Add(1e9)
-	f.write(sink, other, "ok")
+	Write(f, sink, other, "ok")
 	f.wantBodies(`{"a":3}`, `{"b":4}`, `{"c":1}`)
 }
 
@@ -141,15 +141,15 @@ func upsertOfExistingRows(f *fixture) {
 	f.exec(`CREATE TABLE t (id bigint PRIMARY KEY, name text, city text)`,
 		`INSERT INTO t VALUES (9007199254740992, 'Ann', 'Oslo'), (9007199254740993, 'Bob', 'Rome'), (3, 'Cy', 'Bern')`)
 	msgs := log(0, `9007199254740993={"id":9007199254740993,"name":"Rob"}`, `3={"id":3,"name":"Cy"}`, `4={"id":4}`, `5={"name":"no id"}`)
-	Contains(f, f.write(f.sink(sqlsink.Config{Upsert: true}), msgs, "outage").Error(), "$event_id")
-	f.write(f.sink(sqlsink.Config{Upsert: true, IDPath: "id"}), msgs, "[ok ok ok rejected]")
+	Contains(f, Write(f, f.sink(sqlsink.Config{Upsert: true}), msgs, "outage").Error(), "$event_id")
+	Write(f, f.sink(sqlsink.Config{Upsert: true, IDPath: "id"}), msgs, "[ok ok ok rejected]")
 	f.want(`SELECT * FROM t ORDER BY id`, "3|Cy|Bern", "4|NULL|NULL", "9007199254740992|Ann|Oslo", "9007199254740993|Rob|Rome")
 }
 
 func replay(f *fixture, s shape) {
 	sink := f.sink(s.Config)
 	msgs := log(0, `a={"n":1}`, `{"n":2}`, `a={"n":1}`, `b={"n":3}`)
-	f.write(sink, msgs, "[ok ok duplicate ok]")
+	Write(f, sink, msgs, "[ok ok duplicate ok]")
 	rewrite := map[string]string{"sqlite": `VACUUM`, "postgres": `VACUUM FULL t`, "mariadb": `ALTER TABLE t FORCE`}[f.name]
 	truncate := map[bool]string{true: `DELETE FROM t`, false: `TRUNCATE t`}[f.name == "sqlite"]
 	for _, change := range []func(){
@@ -158,49 +158,49 @@ func replay(f *fixture, s shape) {
 		func() { f.exec(`DROP TABLE t`); s.create(f) },
 	} {
 		change()
-		f.write(sink, msgs[3:], "ok") // The stream goes on before anyone replays it.
+		Write(f, sink, msgs[3:], "ok") // The stream goes on before anyone replays it.
 		for range 2 {
-			f.write(sink, msgs, "[ok ok duplicate ok]")
+			Write(f, sink, msgs, "[ok ok duplicate ok]")
 			f.wantBodies(`{"n":1}`, `{"n":2}`, `{"n":3}`)
 		}
 	}
 
 	f.exec(`CREATE TABLE fresh (n int)`)
-	f.write(f.sink(sqlsink.Config{Table: "fresh"}), msgs, "[ok ok duplicate ok]")
+	Write(f, f.sink(sqlsink.Config{Table: "fresh"}), msgs, "[ok ok duplicate ok]")
 	f.want(`SELECT n FROM fresh ORDER BY n`, "1", "2", "3")
 }
 
 // A stream without event ids does not use the ledger, so it does not reset it.
 func sharedDefaultTable(f *fixture) {
 	sink, msgs := f.sink(sqlsink.Config{}), log(0, `a={"n":1}`, `{"n":2}`)
-	f.write(sink, msgs[:1], "ok")
+	Write(f, sink, msgs[:1], "ok")
 	f.exec(`DROP TABLE t`)
-	f.write(sink, msgs[1:], "ok")
-	f.write(sink, msgs[:1], "ok")
+	Write(f, sink, msgs[1:], "ok")
+	Write(f, sink, msgs[:1], "ok")
 	f.wantBodies(`{"n":1}`, `{"n":2}`)
 }
 
 func drained(f *fixture) {
 	f.exec(`CREATE TABLE t (n int)`)
 	sink, msgs := f.sink(sqlsink.Config{Drained: true}), log(0, `{"n":1}`, `{"n":2}`)
-	f.write(sink, msgs[:1], "ok")
+	Write(f, sink, msgs[:1], "ok")
 	f.exec(`DELETE FROM t`)
-	f.write(sink, msgs, "ok")
+	Write(f, sink, msgs, "ok")
 	f.want(`SELECT n FROM t`, "2")
 }
 
 func missingTable(f *fixture) {
 	msgs := log(0, `{"n":1}`, `{"n":2}`)
-	Contains(f, f.write(f.sink(ownShape.Config), msgs, "outage").Error(), `table "t": it does not exist`)
+	Contains(f, Write(f, f.sink(ownShape.Config), msgs, "outage").Error(), `table "t": it does not exist`)
 	f.exec(`CREATE TABLE t (n int)`)
-	Contains(f, f.write(f.sink(ownShape.Config), msgs, "outage").Error(), `no column "body"`)
+	Contains(f, Write(f, f.sink(ownShape.Config), msgs, "outage").Error(), `no column "body"`)
 
 	sink := f.sink(sqlsink.Config{})
-	f.write(sink, msgs[:1], "ok")
+	Write(f, sink, msgs[:1], "ok")
 	f.exec(`ALTER TABLE t RENAME TO away`)
-	f.write(sink, msgs, "outage")
+	Write(f, sink, msgs, "outage")
 	f.exec(`ALTER TABLE away RENAME TO t`)
-	f.write(sink, msgs, "ok")
+	Write(f, sink, msgs, "ok")
 	f.want(`SELECT n FROM t ORDER BY n`, "1", "2")
 }
 
@@ -212,45 +212,45 @@ func window(f *fixture) {
 	}
 	old := log(0, append(events, `a={"n":-1}`, `a={"n":-1}`)...)
 	sink := f.sink(sqlsink.Config{})
-	f.write(sink, old[:1201], "ok")
-	f.write(sink, old[1201:], "[duplicate]")
+	Write(f, sink, old[:1201], "ok")
+	Write(f, sink, old[1201:], "[duplicate]")
 	f.exec(`UPDATE weir_ledger SET expires = expires - 7*24*3600 - 2`)
 
 	sink = f.sink(sqlsink.Config{})
 	for n := range 3 {
-		f.write(sink, log(2000+n, `{"n":-2}`), "ok")
+		Write(f, sink, log(2000+n, `{"n":-2}`), "ok")
 	}
 	f.want(`SELECT count(*) FROM weir_ledger`, "3")
 	f.want(`SELECT max(message) FROM weir_pruned`, old[1201].ID.String())
 	for range 2 {
-		Contains(f, f.write(sink, old[1199:], "[rejected rejected rejected]").Error(), "older than the window")
-		f.write(sink, old[1201:], "[rejected]")
+		Contains(f, Write(f, sink, old[1199:], "[rejected rejected rejected]").Error(), "older than the window")
+		Write(f, sink, old[1201:], "[rejected]")
 	}
 	backlog := log(0, `{"n":-3}`) // As old, but of a relay that has been down.
 	backlog[0].ID.Origin = weir.Origin{2}
-	f.write(sink, backlog, "ok")
+	Write(f, sink, backlog, "ok")
 	f.want(`SELECT count(*) FROM t`, "1205")
 
 	f.exec(`DELETE FROM t`)
-	f.write(sink, old[1199:], "[ok ok duplicate]")
+	Write(f, sink, old[1199:], "[ok ok duplicate]")
 }
 
 func windowOfDefaultTable(f *fixture) {
 	sink := f.sink(sqlsink.Config{})
-	f.write(sink, log(0, `a={"n":1}`, `b={"n":2}`), "ok")
+	Write(f, sink, log(0, `a={"n":1}`, `b={"n":2}`), "ok")
 	f.exec(`DELETE FROM weir_ledger`)
-	f.write(sink, log(2, `a={"n":1}`), "ok")
-	f.write(sink, log(3, `c={"n":3}`, `b={"n":4}`), "rejected")
+	Write(f, sink, log(2, `a={"n":1}`), "ok")
+	Write(f, sink, log(3, `c={"n":3}`, `b={"n":4}`), "rejected")
 	f.wantBodies(`{"n":1}`, `{"n":2}`)
-	f.write(f.sink(sqlsink.Config{Upsert: true}), log(4, `b={"n":4}`), "ok")
+	Write(f, f.sink(sqlsink.Config{Upsert: true}), log(4, `b={"n":4}`), "ok")
 	f.wantBodies(`{"n":1}`, `{"n":4}`)
 }
 
 func newerFormat(f *fixture) {
 	sink := f.sink(sqlsink.Config{})
-	f.write(sink, log(0, `a={}`), "ok")
+	Write(f, sink, log(0, `a={}`), "ok")
 	f.exec(`UPDATE weir_tables SET version = 2`)
-	Contains(f, f.write(sink, log(1, `b={}`), "outage").Error(), "format 2")
+	Contains(f, Write(f, sink, log(1, `b={}`), "outage").Error(), "format 2")
 }
 
 func largeBatch(f *fixture, s shape) {
@@ -259,8 +259,8 @@ func largeBatch(f *fixture, s shape) {
 		events = append(events, fmt.Sprintf(`%d={"text":"%*d"}`, n, 10+n%2*500, n))
 	}
 	sink := f.sink(s.Config)
-	f.write(sink, log(0, events...), "ok")
-	f.write(sink, log(0, events...), "ok")
+	Write(f, sink, log(0, events...), "ok")
+	Write(f, sink, log(0, events...), "ok")
 	f.want(`SELECT count(*) FROM t`, "2500")
 }
 

@@ -1,0 +1,222 @@
+package inbox_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/inbox"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+// TestInbox runs every scenario through every driver, each with its own server.
+func TestInbox(t *testing.T) {
+	scenarios := map[string]func(*fixture){
+		"repeats":          repeats,
+		"odd ids":          oddIDs,
+		"failures":         failures,
+		"key order":        keyOrder,
+		"everything fails": everythingFails,
+		"hidden error":     hiddenError,
+		"after commit":     afterCommit,
+		"window":           window,
+		"tables":           tables,
+		"racing processes": racingProcesses,
+		"lost commit":      lostCommit,
+		"crash":            crash,
+	}
+	for name, start := range drivers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := start(t)
+			for name, scenario := range scenarios {
+				t.Run(name, func(t *testing.T) { scenario(d.fixture(t)) })
+			}
+		})
+	}
+}
+
+func repeats(f *fixture) {
+	msgs := log(0, "a=1", "2", "a=1", "a=3", "2")
+	in := f.inbox(config{})
+	Write(f, in, msgs, "[ok ok duplicate rejected ok]")
+	Write(f, f.inbox(config{}), msgs, "[ok ok duplicate rejected ok]")
+	Write(f, in, msgs[:2], "ok")
+	f.wantEffects(1, 2, 2)
+	Equal(f, "stats", in.Stats(), inbox.Stats{Handled: 3, Redelivered: 2, Duplicates: 1})
+
+	Write(f, f.inbox(config{Consumer: "C "}), msgs[:1], "ok")
+	bare := []weir.Message{{EventID: "z", Body: []byte("4")}, {EventID: "z", Body: []byte("4")}, {EventID: "z", Body: []byte("5")}, {}}
+	Write(f, in, bare, "[ok duplicate rejected rejected]")
+	f.wantEffects(1, 1, 2, 2, 4)
+}
+
+func oddIDs(f *fixture) {
+	long := strings.Repeat("x", 5000)
+	var events []string
+	for _, id := range []string{"a", "A", "a ", "a+", "á", "a\x00", "a\xff", "a,'\\\"?{}", long + "1", long + "2", log(0, "")[0].ID.String()} {
+		events = append(events, id+"=1")
+	}
+	in := f.inbox(config{})
+	Write(f, in, log(0, append([]string{"1"}, events...)...), "ok")
+	Write(f, in, log(100, events...), fmt.Sprint(slices.Repeat([]string{"duplicate"}, len(events))))
+	f.wantEffects(slices.Repeat([]int{1}, len(events)+1)...)
+}
+
+// The handler makes its effect before it fails, whatever way it fails.
+func failures(f *fixture) {
+	msgs := log(0, "1", "2 fail", "3", "4 reject", "5 panic", "6 sql", "7", "x=8 fail", "x=8")
+	Write(f, f.inbox(config{Unordered: true}), msgs, "[ok outage ok rejected outage outage ok outage ok]")
+	f.wantEffects(1, 3, 7, 8)
+	Equal(f, "records", f.Rows(f, `SELECT count(*) FROM weir_inbox`), []string{"4"})
+
+	Write(f, f.inbox(config{}), log(0, "1", "2", "3", "4", "5", "6", "7"), "ok")
+	f.wantEffects(1, 2, 3, 4, 5, 6, 7, 8)
+}
+
+func keyOrder(f *fixture) {
+	msgs := log(0, "1", "2 fail", "3 reject", "4", "5", "6 fail", "7", "8")
+	for i, key := range []string{"a", "a", "b", "a", "b", "", "", "c"} {
+		msgs[i].Key = []byte(key)
+	}
+	outcomes, _ := errors.AsType[weir.Outcomes](Write(f, f.inbox(config{}), msgs, "[ok outage rejected outage ok outage outage ok]"))
+	Equal(f, "outcomes", []error{outcomes[3], outcomes[6]}, []error{inbox.ErrBehind, inbox.ErrBehind})
+	f.wantEffects(1, 5, 8)
+}
+
+func everythingFails(f *fixture) {
+	const n = 100
+	err := f.inbox(config{}).Write(f.Context(), log(0, slices.Repeat([]string{"1 reject"}, n)...))
+	Equal(f, "rejections", strings.Count(Results(err), "rejected"), n)
+	Equal(f, "calls", f.calls.Load(), n)
+	f.wantEffects()
+}
+
+// A handler that hides an error which ended the transaction must not pass for a
+// success, or take its neighbours' effects with it.
+func hiddenError(f *fixture) {
+	Write(f, f.inbox(config{}), log(0, "1", "2", "3 hide"), "[ok ok outage]")
+	Write(f, f.inbox(config{Unordered: true}), log(3, "4", "5 hide", "6"), "[ok outage ok]")
+	f.wantEffects(1, 2, 4, 6)
+}
+
+func afterCommit(f *fixture) {
+	var calls []string
+	failure := errors.New("the cache is down")
+	in := f.inbox(config{AfterCommit: func(_ context.Context, msgs []weir.Message) error {
+		calls = append(calls, fmt.Sprint(len(msgs), " of ", f.Rows(f, `SELECT count(*) FROM effects`)))
+		return failure
+	}})
+	msgs := log(0, "a=1", "2", "a=1")
+	Contains(f, Write(f, in, msgs, "[outage outage duplicate]").Error(), "the cache is down")
+	failure = nil
+	Write(f, in, msgs, "[ok ok duplicate]")
+	Write(f, in, log(3, "3 fail"), "[outage]")
+	Equal(f, "calls", calls, []string{"2 of [2]", "2 of [2]"})
+	f.wantEffects(1, 2)
+}
+
+func window(f *fixture) {
+	Write(f, f.inbox(config{Consumer: "gone"}), log(0, slices.Repeat([]string{"1"}, 600)...), "ok")
+	Write(f, f.inbox(config{}), log(0, "a=2", "b=3"), "ok")
+	f.Exec(f, `UPDATE weir_inbox SET expires = expires - 7*24*3600 - 2`)
+	in := f.inbox(config{})
+	Write(f, in, log(2, "a=2"), "[duplicate]") // Seeing it again renews it.
+	Write(f, in, log(3, "c=4"), "ok")
+	Equal(f, "records", f.Rows(f, `SELECT id FROM weir_inbox ORDER BY id`), []string{"e:a", "e:c"})
+}
+
+func tables(f *fixture) {
+	in := f.inbox(config{})
+	Write(f, in, log(0, "1"), "ok")
+	f.Exec(f, `DROP TABLE weir_inbox`)
+	Write(f, in, log(1, "2"), "outage")
+	Write(f, in, log(1, "2"), "ok")
+	f.Exec(f, `UPDATE weir_inbox_format SET version = 2`)
+	Contains(f, Write(f, f.inbox(config{}), log(2, "3"), "outage").Error(), "format 2")
+}
+
+// racingProcesses start with no tables, and are given the same events in orders
+// of their own.
+func racingProcesses(f *fixture) {
+	const processes, events = 4, 120
+	var duplicates atomic.Uint64
+	var running sync.WaitGroup
+	for p := range processes {
+		var msgs []weir.Message
+		for _, n := range rand.New(rand.NewPCG(1, uint64(p))).Perm(events) {
+			msgs = append(msgs, log(1000*p+n, fmt.Sprintf("%d=%[1]d", n))...)
+		}
+		in := f.inbox(config{})
+		running.Go(func() {
+			for chunk := range slices.Chunk(msgs, 30) {
+				if err := in.Write(f.Context(), chunk); strings.Contains(Results(err), "outage") {
+					f.Error(err)
+				}
+			}
+			duplicates.Add(in.Stats().Duplicates)
+		})
+	}
+	running.Wait()
+	Equal(f, "duplicates", duplicates.Load(), (processes-1)*events)
+	f.wantEachOnce(events)
+}
+
+func lostCommit(f *fixture) {
+	if f.server == nil {
+		return // SQLite's commit is a function call.
+	}
+	proxy := NewProxy(f, f.URL)
+	f.URL = proxy.URL
+	hooked := 0
+	in := f.inbox(config{AfterCommit: func(_ context.Context, msgs []weir.Message) error {
+		hooked += len(msgs)
+		return nil
+	}})
+	Write(f, in, log(0, "1"), "ok")
+	proxy.CutCommit(1)
+	Write(f, in, log(1, "2", "a=3", "a=3"), "[ok ok duplicate]")
+	proxy.CutCommit(1)
+	Write(f, in, log(4, "4"), "[outage]")
+	Write(f, in, log(4, "4"), "ok")
+	Equal(f, "cuts, handled, hooked", []int{proxy.Cuts(), int(f.calls.Load()), hooked}, []int{2, 4, 4})
+	f.wantEffects(1, 2, 3, 4)
+}
+
+func crash(f *fixture) {
+	if f.server == nil {
+		return
+	}
+	f.wantEachOnce(f.server.CrashUnder(f, f.inbox(config{}), func(n int) weir.Message { return log(n, fmt.Sprint(n))[0] }))
+}
+
+func TestBadConfig(t *testing.T) {
+	db := inbox.SQL(drivers["sqlite"](t).fixture(t).DB, inbox.SQLite)
+	handle := func(context.Context, sqlTx, weir.Message) error { return nil }
+	for cause, cfg := range map[string]inbox.Config[sqlTx]{
+		"consumer": {Handle: handle},
+		"handler":  {Consumer: "c"},
+		"window":   {Consumer: "c", Handle: handle, Window: -1},
+	} {
+		_, err := inbox.New(db, cfg)
+		Contains(t, fmt.Sprint(err), cause)
+	}
+	_, err := inbox.New(inbox.SQL(nil, inbox.MySQL), inbox.Config[sqlTx]{Consumer: "c", Handle: handle})
+	Contains(t, fmt.Sprint(err), "database")
+}
+
+func TestNoDriverIsCompiled(t *testing.T) {
+	for dependency := range strings.Lines(string(Must(exec.Command(Need(t, "go"), "list", "-deps").Output()))) {
+		if strings.Contains(dependency, "pgx") || strings.Contains(dependency, "mysql") || strings.Contains(dependency, "sqlite") {
+			t.Errorf("inbox imports %s", dependency)
+		}
+	}
+}

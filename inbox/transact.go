@@ -1,0 +1,106 @@
+package inbox
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/weirflow/weir"
+)
+
+// unreachable says that a transaction failed through no message's fault.
+const unreachable = -1
+
+// transact tries a group of messages in one transaction, and settles them if it
+// commits. If not, sound is how many of the first are worth trying together: with
+// 0, the error is the first message's own.
+func (in *Inbox[T]) transact(ctx context.Context, b *batch, group []int) (sound int, err error) {
+	records := make([]record, len(group))
+	for n, i := range group {
+		records[n] = newRecord(&b.msgs[i])
+	}
+	tx, known, err := in.store.claim(ctx, records)
+	if err != nil {
+		return unreachable, err
+	}
+	defer tx.Rollback(ctx) //nolint:errcheck // If it fails, the connection is closed, to the same effect.
+
+	outcomes, seen := make([]error, len(group)), Stats{}
+	for n, r := range records {
+		m := b.msgs[group[n]]
+		switch prior, repeat := known[r.id]; {
+		case !repeat:
+			if err := in.handle(ctx, tx, m); err != nil {
+				in.rollbacks.Add(1)
+				return n, err
+			}
+			known[r.id] = r
+			seen.Handled++
+		case prior.message == r.message && (m.ID != weir.ID{}):
+			seen.Redelivered++
+		case prior.digest == r.digest:
+			outcomes[n] = weir.ErrDuplicate
+			seen.Duplicates++
+		default:
+			outcomes[n] = weir.Reject(fmt.Errorf("the id %.100q was handled before with another body", m.EventID))
+		}
+	}
+	if err := in.store.commit(ctx, tx); err != nil {
+		// It may have gone through, or a deferred constraint may object to any one.
+		in.rollbacks.Add(1)
+		return len(group) / 2, fmt.Errorf("inbox: commit: %w", err)
+	}
+	in.handled.Add(seen.Handled)
+	in.redelivered.Add(seen.Redelivered)
+	in.duplicates.Add(seen.Duplicates)
+
+	in.afterCommit(ctx, b, group, outcomes)
+	for n, i := range group {
+		b.settle(i, outcomes[n])
+	}
+	return len(group), nil
+}
+
+func (in *Inbox[T]) handle(ctx context.Context, tx Tx[T], m weir.Message) error {
+	if err := guarded(func() error { return in.cfg.Handle(ctx, tx.Handle(), m) }); err != nil {
+		return err
+	}
+	return in.store.afterHandler(ctx, tx)
+}
+
+// afterCommit runs the hook, and gives its error to the messages that it was for.
+func (in *Inbox[T]) afterCommit(ctx context.Context, b *batch, group []int, outcomes []error) {
+	if in.cfg.AfterCommit == nil {
+		return
+	}
+	// With no ID, a message's own retry looks like a duplicate.
+	wanted := func(n int) bool {
+		return outcomes[n] == nil || b.msgs[group[n]].ID == weir.ID{} && !weir.IsRejected(outcomes[n])
+	}
+	var msgs []weir.Message
+	for n, i := range group {
+		if wanted(n) {
+			msgs = append(msgs, b.msgs[i])
+		}
+	}
+	if len(msgs) == 0 {
+		return
+	}
+	if err := guarded(func() error { return in.cfg.AfterCommit(ctx, msgs) }); err != nil {
+		for n := range group {
+			if wanted(n) {
+				outcomes[n] = fmt.Errorf("inbox: after commit: %w", err)
+			}
+		}
+	}
+}
+
+// guarded turns a panic into an error.
+func guarded(f func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return f()
+}
