@@ -7,14 +7,11 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"os"
-	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/weirflow/weir/bench/internal/measure"
+	"github.com/weirflow/weir/bench/internal/rig"
 )
 
 const batch = 500 // Events in a request.
@@ -37,67 +34,46 @@ func cases(quick bool) ([]measure.Case, error) {
 	if quick {
 		s = quickScale
 	}
-	redisVersion, redisErr := version("redis-server")
-	natsVersion, natsErr := version(tool("nats-server"))
+	redisVersion, redisErr := rig.Version("redis-server")
+	natsVersion, natsErr := rig.Version(rig.Tool("nats-server"))
 	if err := errors.Join(redisErr, natsErr); err != nil {
 		return nil, err
 	}
 	brokers := func(perRequest int) []measure.Peer {
 		return []measure.Peer{
-			{Name: "redis " + redisVersion, Trial: inTempDir(redisAcked(perRequest, s.duration))},
-			{Name: "nats " + natsVersion, Trial: inTempDir(natsAcked(perRequest, s.duration))},
+			{Name: "redis " + redisVersion, Trial: rig.InTempDir(redisAcked(perRequest, s.duration))},
+			{Name: "nats " + natsVersion, Trial: rig.InTempDir(natsAcked(perRequest, s.duration))},
 		}
 	}
 	batchPeers, singlePeers := brokers(batch), brokers(1)
 	if !quick {
-		otelVersion, err := version(tool("otelcol"))
+		otelVersion, err := rig.Version(rig.Tool("otelcol"))
 		if err != nil {
 			return nil, err
 		}
 		otel := func(perRequest int) measure.Peer {
-			return measure.Peer{Name: "otel collector " + otelVersion, Baseline: true, Trial: inTempDir(otelAcked(perRequest, s.duration))}
+			return measure.Peer{Name: "otel collector " + otelVersion, Baseline: true, Trial: rig.InTempDir(otelAcked(perRequest, s.duration))}
 		}
 		batchPeers, singlePeers = append(batchPeers, otel(batch)), append(singlePeers, otel(1))
 	}
 
 	return []measure.Case{{
 		Name: "relay/batch-ack", Unit: "events/s", Target: 3,
-		Weir: inTempDir(weirAcked(batch, s.duration)), Peers: batchPeers,
+		Weir: rig.InTempDir(weirAcked(batch, s.duration)), Peers: batchPeers,
 	}, {
 		Name: "relay/batch-delivered", Unit: "events/s", Target: 2,
-		Weir: inTempDir(weirToFile(s.duration)), Peers: brokers(batch),
+		Weir: rig.InTempDir(weirToFile(s.duration)), Peers: brokers(batch),
 	}, {
 		Name: "relay/single-ack", Unit: "events/s", Target: 1,
-		Weir: inTempDir(weirAcked(1, s.duration)), Peers: singlePeers,
+		Weir: rig.InTempDir(weirAcked(1, s.duration)), Peers: singlePeers,
 	}, {
 		Name: "relay/sqlite", Unit: "events/s", Target: 0.7,
-		Weir: inTempDir(weirToSQLite(s.sqliteRows)), Peers: bulkPeers(s.sqliteRows),
+		Weir: rig.InTempDir(weirToSQLite(s.sqliteRows)), Peers: bulkPeers(s.sqliteRows),
 	}, {
 		Name: "relay/stalled-memory", Unit: "MiB", Target: 1, LowerIsBetter: true,
-		Weir: inTempDir(weirStalledMemory(s.stalledEvents)), Peers: []measure.Peer{measure.Bound("64 MiB", 64)},
+		Weir: rig.InTempDir(weirStalledMemory(s.stalledEvents)), Peers: []measure.Peer{measure.Bound("64 MiB", 64)},
 	}, {
 		Name: "relay/restart", Unit: "s", Target: 1, LowerIsBetter: true,
-		Weir: inTempDir(weirRestart(s.backlogBytes / eventSize)), Peers: []measure.Peer{measure.Bound("1 s", 1)},
+		Weir: rig.InTempDir(weirRestart(s.backlogBytes / eventSize)), Peers: []measure.Peer{measure.Bound("1 s", 1)},
 	}}, nil
 }
-
-// A trial is a [measure.Trial] with a directory to itself.
-type trial func(ctx context.Context, dir string) (float64, error)
-
-func inTempDir(t trial) measure.Trial {
-	return func(ctx context.Context) (float64, error) {
-		ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
-		defer cancel()
-		dir, err := os.MkdirTemp("", "weir-bench-")
-		if err != nil {
-			return 0, err
-		}
-		figure, err := t(ctx, dir)
-		err = errors.Join(err, os.RemoveAll(dir))
-		syscall.Sync() // The next trial's first fsync would pay for this one's files.
-		return figure, err
-	}
-}
-
-// tool returns the path of something that the install script built.
-func tool(name string) string { return filepath.Join(os.Getenv("WEIR_TOOLS"), name) }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/weirflow/weir/bench/internal/rig"
 )
 
 const natsConfig = `
@@ -37,20 +39,20 @@ var natsProtocol = protocol{
 	awaitAck: func(c *conn, _ int) error { return natsAwaitReply(c) },
 }
 
-func natsAcked(perRequest int, d time.Duration) trial {
+func natsAcked(perRequest int, d time.Duration) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
-		addr, _, err := freeAddress()
+		addr, _, err := rig.FreeAddress()
 		if err != nil {
 			return 0, err
 		}
 		if err := os.WriteFile(filepath.Join(dir, "nats.conf"), fmt.Appendf(nil, natsConfig, addr), 0o600); err != nil {
 			return 0, err
 		}
-		nats, err := startServer(ctx, dir, listening(addr), tool("nats-server"), "--config", "nats.conf")
+		nats, err := rig.StartServer(ctx, dir, rig.Listening(addr), rig.Tool("nats-server"), "--config", "nats.conf")
 		if err != nil {
 			return 0, err
 		}
-		defer nats.kill()
+		defer nats.Kill()
 		admin, err := dial(ctx, addr)
 		if err != nil {
 			return 0, err

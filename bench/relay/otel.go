@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/weirflow/weir/bench/internal/rig"
 )
 
 // The Collector acknowledges a request once its queue has synced it. One consumer
@@ -33,9 +35,9 @@ service:
     logs: {receivers: [otlp], exporters: [otlp_http]}
 `
 
-func otelAcked(perRequest int, d time.Duration) trial {
+func otelAcked(perRequest int, d time.Duration) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
-		addr, _, err := freeAddress()
+		addr, _, err := rig.FreeAddress()
 		if err != nil {
 			return 0, err
 		}
@@ -46,17 +48,17 @@ func otelAcked(perRequest int, d time.Duration) trial {
 		if err := os.WriteFile(filepath.Join(dir, "otel.yaml"), fmt.Appendf(nil, otelConfig, addr, destination.URL), 0o600); err != nil {
 			return 0, err
 		}
-		collector, err := startServer(ctx, dir, listening(addr), tool("otelcol"), "--config", "otel.yaml")
+		collector, err := rig.StartServer(ctx, dir, rig.Listening(addr), rig.Tool("otelcol"), "--config", "otel.yaml")
 		if err != nil {
 			return 0, err
 		}
-		defer collector.kill()
+		defer collector.Kill()
 		if err := l.runFor(ctx, addr, d); err != nil {
 			return 0, err
 		}
 		rate := l.rate()
 		close(sink.released)
-		return rate, collector.await(ctx, sink.verdict)
+		return rate, collector.Await(ctx, sink.verdict)
 	}
 }
 

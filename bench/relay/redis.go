@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/weirflow/weir/bench/internal/rig"
 )
 
 // A request is a pipeline of XADDs. Redis syncs once for each turn of its event
@@ -26,19 +28,19 @@ var redisProtocol = protocol{
 	},
 }
 
-func redisAcked(perRequest int, d time.Duration) trial {
+func redisAcked(perRequest int, d time.Duration) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
-		addr, port, err := freeAddress()
+		addr, port, err := rig.FreeAddress()
 		if err != nil {
 			return 0, err
 		}
 		// No snapshot or rewrite runs beside the load.
-		redis, err := startServer(ctx, dir, listening(addr), "redis-server", "--bind", "127.0.0.1", "--port", port,
+		redis, err := rig.StartServer(ctx, dir, rig.Listening(addr), "redis-server", "--bind", "127.0.0.1", "--port", port,
 			"--appendonly", "yes", "--appendfsync", "always", "--save", "", "--auto-aof-rewrite-percentage", "0")
 		if err != nil {
 			return 0, err
 		}
-		defer redis.kill()
+		defer redis.Kill()
 		l := &load{protocol: redisProtocol, perRequest: perRequest}
 		if err := l.runFor(ctx, addr, d); err != nil {
 			return 0, err

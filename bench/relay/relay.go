@@ -4,12 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
+
+	"github.com/weirflow/weir/bench/internal/rig"
 )
 
 const (
@@ -21,22 +20,18 @@ const (
 
 // A relay is the weir binary, and the load that it has been given.
 type relay struct {
-	*server
+	*rig.Relay
 	*load
-	dir, addr string
-	flags     []string
 }
 
 // startRelay starts a relay with no config, which delivers to SQLite.
 func startRelay(ctx context.Context, dir string, perRequest int, flags ...string) (*relay, error) {
-	addr, _, err := freeAddress()
+	r, err := rig.StartRelay(ctx, dir, flags...)
 	if err != nil {
 		return nil, err
 	}
 	ndjson := func(events [][]byte) []byte { return append(bytes.Join(events, []byte("\n")), '\n') }
-	l := &load{protocol: httpProtocol(addr, "/v1/streams/"+stream, "application/x-ndjson", ndjson), perRequest: perRequest}
-	r := &relay{load: l, dir: dir, addr: addr, flags: flags}
-	return r, r.start(ctx)
+	return &relay{r, &load{protocol: httpProtocol(r.Addr, "/v1/streams/"+stream, "application/x-ndjson", ndjson), perRequest: perRequest}}, nil
 }
 
 // startFileRelay starts a relay whose sink is a file, stalled until releaseFile.
@@ -51,59 +46,15 @@ func startFileRelay(ctx context.Context, dir string, perRequest int) (*relay, er
 func filePath(dir string) string     { return filepath.Join(dir, "out", "events.ndjson") }
 func databasePath(dir string) string { return filepath.Join(dir, "data", "events.db") }
 
-func (r *relay) start(ctx context.Context) (err error) {
-	ready := func() error {
-		_, err := r.get(ctx, "/readyz")
-		return err
-	}
-	command := append([]string{tool("weir"), "run", "--listen", r.addr, "--data", "data"}, r.flags...)
-	r.server, err = startServer(ctx, r.dir, ready, command...)
-	return err
-}
-
-func (r *relay) get(ctx context.Context, path string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+r.addr+path, nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("GET %s: %s", path, response.Status)
-	}
-	return io.ReadAll(response.Body)
-}
-
-// hasDelivered checks the count that the relay reports for the stream's only sink.
 func (r *relay) hasDelivered(ctx context.Context, want int) error {
-	body, err := r.get(ctx, "/v1/status")
-	if err != nil {
-		return err
-	}
-	var status struct {
-		Streams map[string]struct {
-			Sinks map[string]struct{ Delivered int }
-		}
-	}
-	if err := json.Unmarshal(body, &status); err != nil {
-		return err
-	}
-	for _, sink := range status.Streams[stream].Sinks {
-		if sink.Delivered == want {
-			return nil
-		}
-	}
-	return fmt.Errorf("want %d events delivered, and the status is %s", want, body)
+	return r.HasCounted(ctx, stream, rig.Counts{Delivered: want})
 }
 
 func (r *relay) awaitDelivery(ctx context.Context) error {
-	return r.await(ctx, func() error { return r.hasDelivered(ctx, r.events()) })
+	return r.Await(ctx, func() error { return r.hasDelivered(ctx, r.events()) })
 }
 
-func (r *relay) releaseFile() error { return os.Mkdir(filepath.Dir(filePath(r.dir)), 0o700) }
+func (r *relay) releaseFile() error { return os.Mkdir(filepath.Dir(filePath(r.Dir)), 0o700) }
 
 // drainAndAuditFile checks that the sink was stalled, and loses nothing by it.
 func (r *relay) drainAndAuditFile(ctx context.Context) error {
@@ -121,8 +72,8 @@ func (r *relay) drainAndAuditFile(ctx context.Context) error {
 
 // auditFile kills the relay first, so that nothing counts that came too late.
 func (r *relay) auditFile() error {
-	r.kill()
-	f, err := os.Open(filePath(r.dir))
+	r.Kill()
+	f, err := os.Open(filePath(r.Dir))
 	if err != nil {
 		return err
 	}
@@ -140,6 +91,6 @@ func (r *relay) auditFile() error {
 }
 
 func (r *relay) auditDatabase() error {
-	r.kill()
-	return auditTable(databasePath(r.dir), newAudit(r.load))
+	r.Kill()
+	return auditTable(databasePath(r.Dir), newAudit(r.load))
 }

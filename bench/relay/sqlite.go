@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/bench/internal/measure"
+	"github.com/weirflow/weir/bench/internal/rig"
 )
 
 const (
@@ -33,12 +34,12 @@ func bulkPeers(rows int) []measure.Peer {
 	whole := bulkInsert{`PRAGMA journal_mode = PERSIST; PRAGMA locking_mode = EXCLUSIVE;`, rows}
 	streaming := bulkInsert{`PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 256;`, 8000}
 	return []measure.Peer{
-		{Name: "bulk insert, one transaction, no WAL", Trial: inTempDir(whole.trial(rows))},
-		{Name: "bulk insert, 8,000 rows a commit, WAL", Trial: inTempDir(streaming.trial(rows)), Baseline: true},
+		{Name: "bulk insert, one transaction, no WAL", Trial: rig.InTempDir(whole.trial(rows))},
+		{Name: "bulk insert, 8,000 rows a commit, WAL", Trial: rig.InTempDir(streaming.trial(rows)), Baseline: true},
 	}
 }
 
-func (b bulkInsert) trial(rows int) trial {
+func (b bulkInsert) trial(rows int) rig.Trial {
 	return func(_ context.Context, dir string) (float64, error) {
 		path := filepath.Join(dir, "events.db")
 		db, err := sqlite3.OpenFlags(path, 0)

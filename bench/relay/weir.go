@@ -5,17 +5,19 @@ import (
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
+
+	"github.com/weirflow/weir/bench/internal/rig"
 )
 
 // weirAcked is the rate acknowledged while the sink is stalled.
-func weirAcked(perRequest int, d time.Duration) trial {
+func weirAcked(perRequest int, d time.Duration) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
 		r, err := startFileRelay(ctx, dir, perRequest)
 		if err != nil {
 			return 0, err
 		}
-		defer r.kill()
-		if err := r.runFor(ctx, r.addr, d); err != nil {
+		defer r.Kill()
+		if err := r.runFor(ctx, r.Addr, d); err != nil {
 			return 0, err
 		}
 		rate := r.rate()
@@ -24,17 +26,17 @@ func weirAcked(perRequest int, d time.Duration) trial {
 }
 
 // weirToFile is the rate from the first request until the last line is synced.
-func weirToFile(d time.Duration) trial {
+func weirToFile(d time.Duration) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
 		r, err := startFileRelay(ctx, dir, batch)
 		if err != nil {
 			return 0, err
 		}
-		defer r.kill()
+		defer r.Kill()
 		if err := r.releaseFile(); err != nil {
 			return 0, err
 		}
-		if err := r.runFor(ctx, r.addr, d); err != nil {
+		if err := r.runFor(ctx, r.Addr, d); err != nil {
 			return 0, err
 		}
 		if err := r.awaitDelivery(ctx); err != nil {
@@ -46,13 +48,13 @@ func weirToFile(d time.Duration) trial {
 }
 
 // weirToSQLite is the rate from the first request until the last row is committed.
-func weirToSQLite(events int) trial {
+func weirToSQLite(events int) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
 		r, err := startRelay(ctx, dir, batch)
 		if err != nil {
 			return 0, err
 		}
-		defer r.kill()
+		defer r.Kill()
 		if err := r.deliver(ctx, events); err != nil {
 			return 0, err
 		}
@@ -62,7 +64,7 @@ func weirToSQLite(events int) trial {
 }
 
 func (r *relay) deliver(ctx context.Context, events int) error {
-	if err := r.send(ctx, r.addr, events); err != nil {
+	if err := r.send(ctx, r.Addr, events); err != nil {
 		return err
 	}
 	return r.awaitDelivery(ctx)
@@ -70,13 +72,13 @@ func (r *relay) deliver(ctx context.Context, events int) error {
 
 // weirStalledMemory is the peak over the relay's whole life: taking events while
 // another program has the default database locked, and then catching up.
-func weirStalledMemory(events int) trial {
+func weirStalledMemory(events int) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
 		r, err := startRelay(ctx, dir, batch)
 		if err != nil {
 			return 0, err
 		}
-		defer r.kill()
+		defer r.Kill()
 		if err := r.deliver(ctx, 1); err != nil { // Creates the database.
 			return 0, err
 		}
@@ -86,7 +88,7 @@ func weirStalledMemory(events int) trial {
 		if err := r.awaitDelivery(ctx); err != nil {
 			return 0, err
 		}
-		peak, err := r.peakMiB()
+		peak, err := r.PeakMiB()
 		if err != nil {
 			return 0, err
 		}
@@ -95,7 +97,7 @@ func weirStalledMemory(events int) trial {
 }
 
 func (r *relay) sendWhileLocked(ctx context.Context, events int) error {
-	db, err := sqlite3.OpenFlags(databasePath(r.dir), sqlite3.OPEN_READWRITE)
+	db, err := sqlite3.OpenFlags(databasePath(r.Dir), sqlite3.OPEN_READWRITE)
 	if err != nil {
 		return err
 	}
@@ -104,7 +106,7 @@ func (r *relay) sendWhileLocked(ctx context.Context, events int) error {
 		return err
 	}
 	delivered := r.events()
-	if err := r.send(ctx, r.addr, events); err != nil {
+	if err := r.send(ctx, r.Addr, events); err != nil {
 		return err
 	}
 	return r.hasDelivered(ctx, delivered)
@@ -112,23 +114,23 @@ func (r *relay) sendWhileLocked(ctx context.Context, events int) error {
 
 // weirRestart is the time from starting a killed relay until it is ready and has
 // acknowledged a request from every sender. The page cache stays warm.
-func weirRestart(backlog int) trial {
+func weirRestart(backlog int) rig.Trial {
 	return func(ctx context.Context, dir string) (float64, error) {
 		r, err := startFileRelay(ctx, dir, batch)
 		if err != nil {
 			return 0, err
 		}
-		err = r.send(ctx, r.addr, backlog)
-		r.kill()
+		err = r.send(ctx, r.Addr, backlog)
+		r.Kill()
 		if err != nil {
 			return 0, err
 		}
 		start := time.Now()
-		if err := r.start(ctx); err != nil {
+		if err := r.Start(ctx); err != nil {
 			return 0, err
 		}
-		defer r.kill()
-		if err := r.send(ctx, r.addr, 1); err != nil {
+		defer r.Kill()
+		if err := r.send(ctx, r.Addr, 1); err != nil {
 			return 0, err
 		}
 		took := time.Since(start)

@@ -1,4 +1,5 @@
-package main
+// Package rig runs the programs that benchmarks measure.
+package rig
 
 import (
 	"bytes"
@@ -14,15 +15,15 @@ import (
 	"time"
 )
 
-// A server is a child process.
-type server struct {
+// A Server is a child process.
+type Server struct {
 	process *os.Process
 	log     string
 	exited  chan struct{}
 }
 
-// startServer runs a command in dir, and waits until ready succeeds.
-func startServer(ctx context.Context, dir string, ready func() error, command ...string) (*server, error) {
+// StartServer runs a command in dir, and waits until ready succeeds.
+func StartServer(ctx context.Context, dir string, ready func() error, command ...string) (*Server, error) {
 	log, err := os.Create(filepath.Join(dir, "server.log"))
 	if err != nil {
 		return nil, err
@@ -33,20 +34,20 @@ func startServer(ctx context.Context, dir string, ready func() error, command ..
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	s := &server{process: cmd.Process, log: log.Name(), exited: make(chan struct{})}
+	s := &Server{process: cmd.Process, log: log.Name(), exited: make(chan struct{})}
 	go func() {
 		defer close(s.exited)
 		_ = cmd.Wait() // Every server ends by being killed.
 	}()
-	if err := s.await(ctx, ready); err != nil {
-		s.kill()
+	if err := s.Await(ctx, ready); err != nil {
+		s.Kill()
 		return nil, err
 	}
 	return s, nil
 }
 
-// await polls until check succeeds.
-func (s *server) await(ctx context.Context, check func() error) error {
+// Await polls until check succeeds.
+func (s *Server) Await(ctx context.Context, check func() error) error {
 	for {
 		err := check()
 		if err == nil {
@@ -65,14 +66,14 @@ func (s *server) await(ctx context.Context, check func() error) error {
 	}
 }
 
-// kill is kill -9. It may be called again.
-func (s *server) kill() {
+// Kill is kill -9. It may be called again.
+func (s *Server) Kill() {
 	_ = s.process.Kill()
 	<-s.exited
 }
 
-// peakMiB is the most memory that the server has had resident.
-func (s *server) peakMiB() (float64, error) {
+// PeakMiB is the most memory that the server has had resident.
+func (s *Server) PeakMiB() (float64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Pid))
 	if err != nil {
 		return 0, err
@@ -83,8 +84,8 @@ func (s *server) peakMiB() (float64, error) {
 	return kiB / 1024, err
 }
 
-// freeAddress returns a loopback address that nothing listens on.
-func freeAddress() (addr, port string, err error) {
+// FreeAddress returns a loopback address that nothing listens on.
+func FreeAddress() (addr, port string, err error) {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return "", "", err
@@ -92,8 +93,8 @@ func freeAddress() (addr, port string, err error) {
 	return l.Addr().String(), strconv.Itoa(l.Addr().(*net.TCPAddr).Port), l.Close()
 }
 
-// listening is a readiness check for servers that listen only once they are ready.
-func listening(addr string) func() error {
+// Listening is a readiness check for servers that listen only once they are ready.
+func Listening(addr string) func() error {
 	return func() error {
 		c, err := net.Dial("tcp", addr)
 		if err != nil {
@@ -103,7 +104,8 @@ func listening(addr string) func() error {
 	}
 }
 
-func version(program string) (string, error) {
+// Version returns the version that a program reports.
+func Version(program string) (string, error) {
 	out, err := exec.Command(program, "--version").Output()
 	if err != nil {
 		return "", fmt.Errorf("%s --version: %w", program, err)
