@@ -227,9 +227,10 @@ func TestATimeoutOrAPanicIsAFailedAttempt(t *testing.T) {
 			}
 			return nil
 		})
-		start(t, src, handler, deliver.Config{Timeout: time.Second, MaxAttempts: 4, DeadLetters: dead})
+		_, stop := start(t, src, handler, deliver.Config{Timeout: time.Second, MaxAttempts: 4, DeadLetters: dead})
 		src.feed(3, 1, weir.Lease{})
 		time.Sleep(10 * time.Second)
+		equal(t, "Run's error", stop(), nil)
 		equal(t, "calls", calls, 2+4+1)
 		equal(t, "committed", src.position(), 3)
 		equal(t, "dead letters", dead.offsets(), []uint64{1})

@@ -199,8 +199,8 @@ func (j *Journal) Messages(from uint64) iter.Seq2[weir.Message, error] {
 	}
 }
 
-// offsetAt returns the offset of the first message appended at t or later.
-func (j *Journal) offsetAt(t time.Time) (uint64, error) {
+// OffsetAt returns the offset of the first message appended at t or later.
+func (j *Journal) OffsetAt(t time.Time) (uint64, error) {
 	for {
 		j.mu.Lock()
 		i := sort.Search(len(j.segments), func(i int) bool { return !time.Unix(0, j.segments[i].time).Before(t) })

@@ -46,17 +46,37 @@ func (r *reader) await(ctx context.Context) (segment, uint64, weir.Lease, error)
 		if p.passEvicted(j.head.First); p.fetched < j.head.Synced.Offset {
 			return j.segmentAt(p.fetched), p.fetched, p.lease(), nil
 		}
-		if j.changed == nil {
-			j.changed = make(chan struct{})
-		}
-		changed := j.changed
-		j.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		j.mu.Lock()
+		j.awaitChange(ctx)
 	}
+}
+
+// awaitChange releases mu while it waits.
+func (j *Journal) awaitChange(ctx context.Context) {
+	if j.changed == nil {
+		j.changed = make(chan struct{})
+	}
+	changed := j.changed
+	j.mu.Unlock()
+	defer j.mu.Lock()
+	select {
+	case <-changed:
+	case <-ctx.Done():
+	}
+}
+
+// Wait returns once the message at offset has been stored.
+func (j *Journal) Wait(ctx context.Context, offset uint64) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for ; offset >= j.head.Synced.Offset; j.awaitChange(ctx) {
+		if j.closed {
+			return weir.ErrClosed
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
 }
 
 func (r *reader) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
@@ -151,7 +171,7 @@ func (r *reader) SeekOffset(_ context.Context, partition int32, offset uint64) e
 }
 
 func (r *reader) SeekTime(ctx context.Context, t time.Time) error {
-	offset, err := r.j.offsetAt(t)
+	offset, err := r.j.OffsetAt(t)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weirflow/weir/internal/config"
+	"github.com/weirflow/weir/internal/relay"
 )
 
 type checkCommand struct {
@@ -15,7 +16,7 @@ func (c *checkCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	if err := cfg.CheckListen(); err != nil {
+	if err := relay.Check(cfg); err != nil {
 		return fmt.Errorf("%s: %w", c.File, err)
 	}
 	fmt.Println(c.File, "is valid")

@@ -17,18 +17,13 @@ type commands struct {
 	Run     runCommand     `cmd:"" help:"Run the relay."`
 	Send    sendCommand    `cmd:"" help:"Send files, or standard input, to a stream."`
 	Status  statusCommand  `cmd:"" help:"Show rates, backlogs and the bottleneck."`
+	Tail    tailCommand    `cmd:"" help:"Print the events that a stream retains."`
+	Replay  replayCommand  `cmd:"" help:"Deliver retained events to a sink again."`
+	Dead    deadCommand    `cmd:"" help:"List, retry or purge a stream's dead letters."`
 	Sink    sinkCommand    `cmd:"" help:"Manage a stream's sinks."`
 	Check   checkCommand   `cmd:"" help:"Check a config file."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
-
-// relayFlags say which running relay a command talks to.
-type relayFlags struct {
-	To    string `help:"The relay's address (${default})." default:"http://${address}" env:"WEIR_URL" placeholder:"URL"`
-	Token string `help:"The relay's token." env:"WEIR_TOKEN"`
-}
-
-func (f relayFlags) client() (*api.Client, error) { return api.NewClient(f.To, f.Token) }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

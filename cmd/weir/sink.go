@@ -2,31 +2,27 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
-
-	"github.com/weirflow/weir/internal/api"
 )
 
 type sinkCommand struct {
+	Skip   skipCommand   `cmd:"" help:"Make a dead letter of the event that blocks a sink."`
 	Forget forgetCommand `cmd:"" help:"Release the backlog of a sink that is no longer in the config."`
 }
 
-type forgetCommand struct {
-	Stream string `arg:""`
-	Sink   string `arg:""`
-	relayFlags
+type sinkTarget struct {
+	streamTarget
+	Sink name `arg:"" help:"The sink."`
 }
 
+type skipCommand struct{ sinkTarget }
+
+func (c *skipCommand) Run(ctx context.Context) error {
+	return c.command(ctx, http.MethodPost, nil, "sinks", string(c.Sink), "skip")
+}
+
+type forgetCommand struct{ sinkTarget }
+
 func (c *forgetCommand) Run(ctx context.Context) error {
-	client, err := c.client()
-	if err := errors.Join(err, api.CheckName("stream", c.Stream), api.CheckName("sink", c.Sink)); err != nil {
-		return err
-	}
-	released, err := api.Call[api.Affected](ctx, client, api.Request{Method: http.MethodDelete, Path: []string{"v1", "streams", c.Stream, "sinks", c.Sink}})
-	if err == nil {
-		fmt.Printf("forgot %s and its backlog of %s events\n", c.Sink, comma(released.Events))
-	}
-	return err
+	return c.command(ctx, http.MethodDelete, nil, "sinks", string(c.Sink))
 }

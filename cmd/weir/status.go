@@ -26,6 +26,8 @@ func (c *statusCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
 	request := api.Request{Method: http.MethodGet, Path: []string{"v1", "status"}}
 	if c.JSON {
 		raw, err := api.Call[jsontext.Value](ctx, client, request)
@@ -39,6 +41,7 @@ func (c *statusCommand) Run(ctx context.Context) error {
 		return err
 	}
 
+	var notes string
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "STREAM\tACCEPTED\tIN/S\tBUFFER\tDROPPED\tDEAD\tSINK\tSTATE\tDELIVERED\tOUT/S\tBACKLOG\tDRAINS IN")
 	for _, name := range slices.Sorted(maps.Keys(status.Streams)) {
@@ -48,9 +51,12 @@ func (c *statusCommand) Run(ctx context.Context) error {
 			sink := s.Sinks[sinkName]
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", left, sinkName, sink.State, comma(sink.Delivered), comma(sink.Rate), comma(sink.Backlog), drainTime(sink))
 			left = "\t\t\t\t\t"
+			if len(sink.Unmapped) > 0 {
+				notes += fmt.Sprintf("Sink %s of stream %s has no column for the fields %q.\n", sinkName, name, slices.Sorted(maps.Keys(sink.Unmapped)))
+			}
 		}
 	}
-	fmt.Fprintln(table, "\n"+status.Bottleneck)
+	fmt.Fprintln(table, "\n"+notes+status.Bottleneck)
 	return table.Flush()
 }
 

@@ -55,7 +55,17 @@ type DeadLetter struct {
 	File   string         `json:"file,omitempty"`
 }
 
-// Affected answers an operator's command with the number of events that it touched.
-type Affected struct {
-	Events uint64 `json:"events"`
+// A Stored event is a line of the event listing, when offsets are asked for.
+type Stored struct {
+	Offset     uint64         `json:"offset"`
+	ID         string         `json:"id"`
+	ReceivedAt string         `json:"received_at"`
+	Event      jsontext.Value `json:"event"`
+}
+
+// Done answers an operator's command.
+type Done struct {
+	// Events is how many it applied to.
+	Events  uint64 `json:"events"`
+	Message string `json:"message"`
 }

@@ -92,8 +92,6 @@ func (c *Client) Open(ctx context.Context, r Request) (io.ReadCloser, error) {
 
 // Call is [Client.Open] for an answer that is one JSON value.
 func Call[T any](ctx context.Context, c *Client, r Request) (answer T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
 	body, err := c.Open(ctx, r)
 	if err != nil {
 		return answer, err

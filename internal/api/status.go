@@ -1,5 +1,7 @@
 package api
 
+import "fmt"
+
 // Status answers GET /v1/status. Counts are of events and last as long as the
 // data directory; rates are events a second over the last few seconds.
 type Status struct {
@@ -8,13 +10,14 @@ type Status struct {
 }
 
 // StreamStatus accounts for a stream. For each of its sinks,
-// Accepted = Delivered + Backlog + Dead + Dropped + Skipped.
+// Accepted = Delivered + Duplicate + Backlog + Dead + Dropped + Skipped.
 type StreamStatus struct {
 	Accepted uint64 `json:"accepted"`
 	// Dropped is the most that the overflow policy has kept from any sink.
 	Dropped uint64 `json:"dropped"`
-	// Dead is Rejected, which were never accepted, and every sink's Dead.
-	Dead     uint64 `json:"dead"`
+	// Dead is the dead letters held: every sink's, and those rejected at intake.
+	Dead uint64 `json:"dead"`
+	// Rejected counts the bad events at intake, which were never accepted.
 	Rejected uint64 `json:"rejected"`
 	// Refused counts the requests told to come back later since the relay started.
 	Refused uint64  `json:"refused"`
@@ -31,15 +34,45 @@ type StreamStatus struct {
 // SinkStatus accounts for one sink of a stream.
 type SinkStatus struct {
 	Delivered uint64 `json:"delivered"`
+	Duplicate uint64 `json:"duplicate"`
 	Backlog   uint64 `json:"backlog"`
 	Dead      uint64 `json:"dead"`
-	Dropped   uint64 `json:"dropped"`
-	// Skipped had expired before the sink was added.
+	// Dropped is by the overflow policy, or by purging dead letters.
+	Dropped uint64 `json:"dropped"`
+	// Skipped had expired before the sink was added, or was lost to damage.
 	Skipped uint64 `json:"skipped"`
+	// Parked is the part of Backlog that waits behind stuck, slow or held keys.
+	Parked uint64 `json:"parked"`
+	// Replayed counts the events that were made backlog again.
+	Replayed uint64 `json:"replayed"`
 
 	State     string  `json:"state"`
 	LastError string  `json:"last_error"`
 	Rate      float64 `json:"rate"`
 	// DrainSeconds is when the backlog will be gone, or nil if it is not shrinking.
 	DrainSeconds *float64 `json:"drain_seconds"`
+	Concurrency  int      `json:"concurrency"`
+
+	Blocker   *Blocker `json:"blocker,omitempty"`
+	StuckKeys int      `json:"stuck_keys"`
+	HeldKeys  int      `json:"held_keys"`
+	// Unmapped counts, for each field that has no column, the events that had it
+	// since the relay started.
+	Unmapped map[string]uint64 `json:"unmapped_fields,omitempty"`
+}
+
+// A Blocker is the event that has been failing on its own for longest.
+type Blocker struct {
+	ID       string `json:"id"`
+	Offset   uint64 `json:"offset"`
+	Key      string `json:"key,omitempty"`
+	Attempts int    `json:"attempts"`
+	Error    string `json:"error"`
+}
+
+func (b *Blocker) String() string {
+	if b.Key == "" {
+		return fmt.Sprint("the event at offset ", b.Offset)
+	}
+	return fmt.Sprintf("the event at offset %d, of key %q", b.Offset, b.Key)
 }

@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weirflow/weir/connect/sqlite"
+	"github.com/weirflow/weir/connect/webhook"
+	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/journal"
 )
@@ -29,8 +32,10 @@ func Default() Config {
 
 // Stream is one stream's settings. With no sinks it gets the default one.
 type Stream struct {
-	Buffer journal.Config
-	Sinks  map[string]Sink
+	// Key and ID are JSON paths, or empty.
+	Key, ID string
+	Buffer  journal.Config
+	Sinks   map[string]Sink
 }
 
 // A SinkType is a kind of destination.
@@ -38,16 +43,22 @@ type SinkType string
 
 // The kinds of destination.
 const (
-	SQLite SinkType = "sqlite"
-	File   SinkType = "file"
-	Stdout SinkType = "stdout"
+	SQLite   SinkType = "sqlite"
+	Postgres SinkType = "postgres"
+	MySQL    SinkType = "mysql"
+	HTTP     SinkType = "http"
+	File     SinkType = "file"
+	Stdout   SinkType = "stdout"
 )
 
-// Sink is one sink's settings. Path is absolute, and is empty for the default database.
+// Sink is one sink's settings.
 type Sink struct {
-	Type  SinkType
-	Path  string
-	Table string
+	Type SinkType
+	// Path is absolute, and is empty for the default database.
+	Path, URL string
+	SQL       sqlite.SinkConfig
+	HTTP      webhook.Config
+	Delivery  deliver.Config
 }
 
 // CheckListen refuses an address that is malformed, or open to others with no token.

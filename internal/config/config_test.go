@@ -8,6 +8,10 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/sqlite"
+	"github.com/weirflow/weir/connect/webhook"
+	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/config"
 	. "github.com/weirflow/weir/internal/testenv"
 	"github.com/weirflow/weir/journal"
@@ -43,7 +47,7 @@ streams:
 		"404":  {Sinks: map[string]config.Sink{}},
 		"copy": {Buffer: buffer, Sinks: map[string]config.Sink{}},
 		"orders": {Buffer: buffer, Sinks: map[string]config.Sink{
-			"db":  {Type: config.SQLite, Path: Must(filepath.Abs("x/a.db")), Table: "0123"},
+			"db":  {Type: config.SQLite, Path: Must(filepath.Abs("x/a.db")), SQL: sqlite.SinkConfig{Table: "0123"}},
 			"out": {Type: config.Stdout},
 		}},
 	}}
@@ -54,6 +58,29 @@ streams:
 	} {
 		Equal(t, name, Must(load(t, saved)), want)
 	}
+}
+
+func TestSinkSettings(t *testing.T) {
+	t.Setenv("KEY", "secret")
+	stream := Must(load(t, `
+streams:
+  s:
+    key: customer.id
+    id: event_id
+    sinks:
+      api: {type: http, url: u, headers: {X-Key: "k ${KEY}"}, format: object, gzip: true, busy: [], reject: [400, 409], rate: 0.5, hold_keys: true}
+      db: {type: postgres, url: u, columns: {at: $epoch_ms(ts)}, upsert: true, order: none, batch: 7, max_attempts: 3, delay: 1m}`)).Streams["s"]
+	Equal(t, "stream", stream, config.Stream{Key: "customer.id", ID: "event_id", Sinks: map[string]config.Sink{
+		"api": {
+			Type: config.HTTP, URL: "u",
+			HTTP:     webhook.Config{Headers: map[string]string{"X-Key": "k secret"}, Format: webhook.Object, Gzip: true, Busy: []int{}, Reject: []int{400, 409}},
+			Delivery: deliver.Config{Order: deliver.ByKey, Batch: weir.Size{Count: 1}, Rate: 0.5, HoldKeys: true},
+		},
+		"db": {
+			Type: config.Postgres, URL: "u", SQL: sqlite.SinkConfig{Columns: map[string]string{"at": "$epoch_ms(ts)"}, Upsert: true},
+			Delivery: deliver.Config{Order: deliver.AnyOrder, Batch: weir.Size{Count: 7}, MaxAttempts: 3, Delay: time.Minute},
+		},
+	}})
 }
 
 func TestAnEmptyFileIsTheDefaults(t *testing.T) {
@@ -80,10 +107,17 @@ func TestErrorsNameTheLineAndKeepSecrets(t *testing.T) {
 		"streams: {s: {buffer: {retain: 5}}}": `line 2: retain: "5" is not a length of time`,
 		"streams: {s: {buffer: {overflow: drop}}}":                       `line 2: overflow: unknown overflow policy "drop"`,
 		"streams:\n  s:\n    buffer:\n      size: 1":                     `line 5: unknown field "size"`,
-		sink + "{type: carrier_pigeon}":                                  `line 5: type: unknown sink type "carrier_pigeon"`,
+		sink + "{type: carrier_pigeon}":                                  `line 5: type: "carrier_pigeon" is not one of file, http`,
 		sink + "{path: x}":                                               "line 5: the sink k needs a type",
 		sink + "{type: file}":                                            "line 5: the sink k needs a path",
 		sink + "{type: file, path: x, table: t}":                         "line 5: a file sink has no table",
+		sink + "{type: http}":                                            "line 5: the sink k needs a url",
+		sink + "{type: http, url: u, colums: {}}":                        `line 5: unknown field "colums"`,
+		sink + "{type: http, url: u, batch: 0}":                          `line 5: batch: "0" is not a whole number`,
+		sink + "{type: http, url: u, order: key}":                        "line 5: order: the stream has no key",
+		sink + "{type: http, url: u, hold_keys: true}":                   "line 5: hold_keys needs the order key",
+		sink + "{type: http, url: u, tls: {ca: /no/such}}":               "line 5: ca: open /no/such",
+		"streams: {s: {key: a..b}}":                                      "line 2: key:",
 		"---\nlisten: x":                                                 "more than one YAML document",
 		sink + "{type: file, path: x}\n      l: {type: sqlite, path: x}": "also the path of a file sink",
 	} {

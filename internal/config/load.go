@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -27,14 +26,12 @@ type (
 		Streams              map[string]streamText
 	}
 	streamText struct {
-		Buffer struct {
+		Key, ID scalar
+		Buffer  struct {
 			MaxSize          scalar `yaml:"max_size"`
 			Overflow, Retain scalar
 		}
 		Sinks map[string]sinkText
-	}
-	sinkText struct {
-		Type, Path, Table scalar
 	}
 )
 
@@ -104,43 +101,18 @@ func (c *checker) name(kind, name string) {
 
 func (c *checker) stream(text streamText, owners map[string]SinkType) Stream {
 	s := Stream{Sinks: map[string]Sink{}}
+	set(c, &s.Key, "key", text.Key, asPath)
+	set(c, &s.ID, "id", text.ID, asPath)
 	set(c, &s.Buffer.MaxSize, "max_size", text.Buffer.MaxSize, asSize(journal.MinSize))
 	set(c, &s.Buffer.Retain, "retain", text.Buffer.Retain, asDuration)
-	set(c, &s.Buffer.Overflow, "overflow", text.Buffer.Overflow, func(name string) (o queue.Overflow, err error) {
-		err = o.UnmarshalText([]byte(name))
-		return o, err
-	})
+	set(c, &s.Buffer.Overflow, "overflow", text.Buffer.Overflow, asNamed[queue.Overflow])
 	for _, name := range slices.Sorted(maps.Keys(text.Sinks)) {
 		c.name("sink", name)
-		sink := c.sink(name, text.Sinks[name])
+		sink := c.sink(name, text.Sinks[name], s.Key != "")
 		if owner, taken := owners[sink.Path]; taken && sink.Path != "" && owner != sink.Type {
 			c.fail(text.Sinks[name].Path, "path: %s is also the path of a %s sink", sink.Path, owner)
 		}
 		s.Sinks[name], owners[sink.Path] = sink, sink.Type
-	}
-	return s
-}
-
-func (c *checker) sink(name string, text sinkText) (s Sink) {
-	if text.Type.line == 0 {
-		c.fail(text.Path, "the sink %s needs a type: sqlite, file or stdout", name)
-	}
-	set(c, &s.Type, "type", text.Type, func(name string) (SinkType, error) {
-		if !slices.Contains([]SinkType{SQLite, File, Stdout}, SinkType(name)) {
-			return "", fmt.Errorf("unknown sink type %q: use sqlite, file or stdout", name)
-		}
-		return SinkType(name), nil
-	})
-	set(c, &s.Path, "path", text.Path, filepath.Abs)
-	set(c, &s.Table, "table", text.Table, asText)
-
-	switch {
-	case s.Type == File && text.Path.line == 0:
-		c.fail(text.Type, "the sink %s needs a path", name)
-	case s.Type == Stdout && text.Path.line != 0:
-		c.fail(text.Path, "a stdout sink has no path")
-	case (s.Type == File || s.Type == Stdout) && text.Table.line != 0:
-		c.fail(text.Table, "a %s sink has no table", s.Type)
 	}
 	return s
 }

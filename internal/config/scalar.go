@@ -1,14 +1,21 @@
 package config
 
 import (
+	"encoding"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/goccy/go-yaml/ast"
+
+	"github.com/weirflow/weir/internal/jsonpath"
 )
 
 // A scalar is a value as it was typed, so that 0123 stays 0123, and its line.
@@ -98,4 +105,53 @@ func asDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%q is not a length of time, such as 90s, 15m or 48h", text)
 	}
 	return max(d, time.Nanosecond), nil
+}
+
+func asPath(text string) (string, error) {
+	_, err := jsonpath.Parse(text)
+	return text, err
+}
+
+func asCount(text string) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 {
+		return 0, fmt.Errorf("%q is not a whole number above zero", text)
+	}
+	return n, nil
+}
+
+func asRate(text string) (float64, error) {
+	rate, err := strconv.ParseFloat(text, 64)
+	if err != nil || !(rate > 0) || math.IsInf(rate, 0) {
+		return 0, fmt.Errorf("%q is not a number above zero", text)
+	}
+	return rate, nil
+}
+
+var asBool = asOneOf(map[string]bool{"true": true, "false": false})
+
+func asOneOf[T any](choices map[string]T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		value, ok := choices[text]
+		if !ok {
+			return value, fmt.Errorf("%q is not one of %s", text, strings.Join(slices.Sorted(maps.Keys(choices)), ", "))
+		}
+		return value, nil
+	}
+}
+
+func asNamed[T any, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](text string) (value T, err error) {
+	err = P(&value).UnmarshalText([]byte(text))
+	return value, err
+}
+
+func asTimeout(text string) (time.Duration, error) {
+	d, err := asDuration(text)
+	if err == nil && d < time.Millisecond {
+		err = fmt.Errorf("%s leaves no time for a write", text)
+	}
+	return d, err
 }

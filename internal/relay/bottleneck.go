@@ -63,8 +63,12 @@ func examine(stream api.StreamStatus, sink api.SinkStatus, full bool) finding {
 	f := finding{backlog: sink.Backlog}
 	waiting := humanize.Comma(int64(sink.Backlog)) + " events waiting"
 	switch {
+	case sink.State == string(deliver.Down) && sink.Blocker != nil:
+		f.gravity, f.sentence = sinkDown, fmt.Sprintf("is down, with %s behind %v: %s", waiting, sink.Blocker, sink.LastError)
 	case sink.State == string(deliver.Down):
 		f.gravity, f.sentence = sinkDown, fmt.Sprintf("is down, with %s: %s", waiting, sink.LastError)
+	case sink.StuckKeys > 0 && sink.Blocker != nil:
+		f.gravity, f.sentence = sinkBusy, fmt.Sprintf("is stuck on %v, with %s: %s", sink.Blocker, waiting, sink.Blocker.Error)
 	case sink.State == string(deliver.Busy):
 		f.gravity, f.sentence = sinkBusy, fmt.Sprintf("is busy, with %s: %s", waiting, sink.LastError)
 	case sink.Backlog == 0, !full && float64(sink.Backlog) <= max(sink.Rate, 1000):

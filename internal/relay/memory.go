@@ -34,7 +34,7 @@ const messageOverhead = int(unsafe.Sizeof(weir.Message{}))
 func costOf(size weir.Size) int64 { return int64(size.Bytes + size.Count*messageOverhead) }
 
 // allot returns the source and the window for one sink.
-func (m deliveryMemory) allot(reader weir.Reader, pooled bool) (weir.Source, weir.Size) {
+func (m deliveryMemory) allot(reader weir.Reader, pooled bool) (weir.Reader, weir.Size) {
 	// A third goes to the messages' structs, which suits events of a few hundred bytes.
 	window := weir.Size{Count: max(int(m.share)/3/messageOverhead, 1), Bytes: max(int(m.share)/3*2, 1)}
 	if pooled {
@@ -85,6 +85,11 @@ func (s *pooledSource) Commit(ctx context.Context, progress weir.Progress) error
 	}
 	s.release(progress)
 	return nil
+}
+
+func (s *pooledSource) SeekOffset(ctx context.Context, partition int32, offset uint64) error {
+	defer s.release(weir.Progress{})
+	return s.Reader.SeekOffset(ctx, partition, offset)
 }
 
 // release ends the charges for what is done, and for what never will be.

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -28,7 +27,7 @@ func (s *stream) oversizedDir() string { return filepath.Join(s.dir, "oversized"
 // whose bad ones have nowhere to go is refused whole.
 func (s *stream) checkRoomForRejects(request *ingest.Request) error {
 	held, oversized := request.RejectedBytes()
-	used := s.dead[""].stats().Size
+	used := s.rejected.stats().size
 	if oversized > 0 {
 		files, _ := os.ReadDir(s.oversizedDir()) // It is made with the first file.
 		for _, file := range files {
@@ -47,6 +46,8 @@ func (s *stream) checkRoomForRejects(request *ingest.Request) error {
 func (s *stream) storeRejects(ctx context.Context, request *ingest.Request, key string) error {
 	var files []string
 	if _, oversized := request.RejectedBytes(); oversized > 0 {
+		s.oversized.Lock()
+		defer s.oversized.Unlock()
 		var contents []*io.SectionReader
 		for reject, err := range request.Rejects() {
 			if err != nil {
@@ -77,12 +78,9 @@ func (s *stream) storeRejects(ctx context.Context, request *ingest.Request, key 
 			}
 		}
 	}
-	_, err := s.dead[""].Append(ctx, weir.Batch{Messages: letters, Producer: key})
+	_, err := s.rejected.Append(ctx, weir.Batch{Messages: letters, Producer: key})
 	return err
 }
-
-// writingOversized keeps two copies of one event from sharing a temporary file.
-var writingOversized sync.Mutex
 
 // storeOversized names a file after its content, so that a retry adds nothing.
 func (s *stream) storeOversized(content *io.SectionReader) (name string, err error) {
@@ -95,7 +93,5 @@ func (s *stream) storeOversized(content *io.SectionReader) (name string, err err
 		return "", err
 	}
 	name = hex.EncodeToString(hash.Sum(nil)[:16])
-	writingOversized.Lock()
-	defer writingOversized.Unlock()
 	return name, disk.WriteFile(disk.OS, filepath.Join(s.oversizedDir(), name), copyTo)
 }

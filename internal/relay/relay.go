@@ -42,7 +42,7 @@ type Relay struct {
 
 	delivering     context.Context
 	stopDelivering context.CancelFunc
-	deliveries     sync.WaitGroup
+	listings       chan struct{} // a slot for each listing that may run at once
 
 	opening sync.Mutex // one stream is opened at a time; taken before mu
 	mu      sync.RWMutex
@@ -50,10 +50,25 @@ type Relay struct {
 	broken  map[string]error // streams that exist and could not be opened
 }
 
+// Check finds what is wrong with a config, without touching any destination.
+func Check(cfg config.Config) error {
+	sinks := newDestinations(cfg.Data, io.Discard)
+	err := cfg.CheckListen()
+	for _, name := range slices.Sorted(maps.Keys(cfg.Streams)) {
+		stream := cfg.Streams[name]
+		for _, sinkName := range slices.Sorted(maps.Keys(stream.Sinks)) {
+			if _, problem := sinks.open(name, stream.ID, stream.Sinks[sinkName]); problem != nil {
+				err = errors.Join(err, fmt.Errorf("sink %s of stream %s: %w", sinkName, name, problem))
+			}
+		}
+	}
+	return errors.Join(err, sinks.close())
+}
+
 // Open recovers the data directory, starts delivering and binds the address.
 // The caller must then call [Relay.Run].
 func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err error) {
-	if err := cfg.CheckListen(); err != nil {
+	if err := Check(cfg); err != nil {
 		return nil, err
 	}
 	if cfg.Data, err = filepath.Abs(cfg.Data); err != nil {
@@ -61,7 +76,7 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 	}
 	r := &Relay{
 		cfg: cfg, log: log, memory: newDeliveryMemory(cfg), sinks: newDestinations(cfg.Data, stdout),
-		streams: map[string]*stream{}, broken: map[string]error{},
+		streams: map[string]*stream{}, broken: map[string]error{}, listings: make(chan struct{}, maxListings),
 	}
 	if err := disk.MakeDir(disk.OS, r.streamsDir()); err != nil {
 		return nil, err
@@ -116,7 +131,6 @@ func (r *Relay) Run(ctx context.Context) error {
 		time.Sleep(10 * time.Millisecond)
 	}
 	r.stopDelivering()
-	r.deliveries.Wait()
 	for _, s := range r.openStreams() {
 		err = errors.Join(err, s.close())
 	}

@@ -109,6 +109,10 @@ func TestADamagedStreamIsNamedAndStopsNoOther(t *testing.T) {
 	Contains(t, f.Do(503, http.MethodPost, "/v1/streams/headless", a).Body, "head is damaged or missing")
 	Contains(t, f.Status().Bottleneck, "Stream headless is refusing events")
 	f.Post("s", b)
+	f.release()
+	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/sinks/k/skip", "").Body, "damaged events at offsets 0 to 0")
+	Equal(t, "skipped", f.AwaitSink("s", "k", Drained).Skipped, 1)
+	Equal(t, "events after the damage", f.lines("out/events"), []string{b})
 
 	Equal(t, "error", os.Rename(head+".aside", head), nil)
 	Equal(t, "events once mended", f.delivered("headless"), []string{a})

@@ -1,8 +1,10 @@
 package relay
 
 import (
+	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/journal"
 )
 
 // Status returns a snapshot of every stream.
@@ -21,10 +23,10 @@ func (r *Relay) Status() api.Status {
 }
 
 func (s *stream) status() api.StreamStatus {
-	stats := s.journal.Stats()
+	stats, rejected := s.journal.Stats(), s.rejected.stats()
 	status := api.StreamStatus{
 		Accepted: stats.Next + stats.Dropped, Dropped: stats.Dropped,
-		Rejected: s.dead[""].stats().Next, Refused: s.refused.Load(),
+		Rejected: rejected.ever, Dead: rejected.held, Refused: s.refused.Load(),
 		BufferBytes: stats.Size, BufferMaxBytes: stats.MaxSize,
 		Sinks: map[string]api.SinkStatus{},
 	}
@@ -32,31 +34,57 @@ func (s *stream) status() api.StreamStatus {
 	if stats.Blocked != nil {
 		status.Blocked = stats.Blocked.Error()
 	}
-	for _, store := range s.dead {
-		status.Dead += store.stats().Next
-	}
-
-	for name, reader := range stats.Readers {
-		// A dead letter is stored a moment before the position passes it.
-		dead := min(s.dead[name].stats().Next, reader.Done)
-		out := api.SinkStatus{
-			Delivered: reader.Done - dead, Backlog: reader.Backlog, Dead: dead,
-			Dropped: stats.Dropped + reader.Dropped, Skipped: reader.Skipped,
-			State: string(deliver.Down), LastError: formerSinkAdvice(s.name, name),
+	for name, k := range s.sinks {
+		dead := k.dead.stats()
+		status.Dead += dead.held
+		reader, known := stats.Readers[name]
+		if !known {
+			continue // It has been forgotten, and only its dead letters remain.
 		}
-		if sink := s.sinks[name]; sink != nil {
-			delivery := sink.delivery.Stats()
-			out.State, out.LastError, out.Rate = string(delivery.State), "", sink.rate.at(out.Delivered)
-			if delivery.Cause != nil {
-				out.LastError = delivery.Cause.Error()
-			}
+		status.Dropped = max(status.Dropped, stats.Dropped+reader.Dropped)
+		out := k.status(reader, dead)
+		if out.Dropped += stats.Dropped; k.delivery == nil {
+			out.State, out.LastError = string(deliver.Down), formerSinkAdvice(s.name, name)
 		}
 		if out.Backlog == 0 {
 			out.DrainSeconds = new(0.0)
 		} else if gain := out.Rate - status.Rate; gain > 0 {
 			out.DrainSeconds = new(float64(out.Backlog) / gain)
 		}
-		status.Sinks[name], status.Dropped = out, max(status.Dropped, out.Dropped)
+		status.Sinks[name] = out
 	}
 	return status
+}
+
+func (k *sink) status(reader journal.ReaderStats, dead deadStats) api.SinkStatus {
+	stats := deliver.Stats{Parked: weir.Size{Count: k.leftParked}}
+	if k.delivery != nil {
+		stats = k.delivery.Stats()
+	}
+	out := api.SinkStatus{
+		Skipped: reader.Skipped, Replayed: reader.Replayed,
+		State: string(stats.State), Concurrency: stats.Concurrency, StuckKeys: stats.StuckKeys, HeldKeys: stats.HeldKeys,
+	}
+	// What the reader has done and is nowhere else has been delivered. A message is
+	// stored elsewhere a moment before the reader passes it, hence the caps.
+	done := reader.Done
+	take := func(n uint64) uint64 {
+		n = min(n, done)
+		done -= n
+		return n
+	}
+	out.Parked, out.Dead, out.Duplicate = take(uint64(stats.Parked.Count)), take(dead.held), take(reader.Duplicates)
+	out.Dropped, out.Backlog = reader.Dropped+take(dead.purged), reader.Backlog+out.Parked
+	out.Delivered, out.Rate = done, k.rate.at(stats.Delivered+stats.Duplicates)
+
+	if stats.Cause != nil {
+		out.LastError = stats.Cause.Error()
+	}
+	if b := stats.Blocker; b != nil {
+		out.Blocker = &api.Blocker{ID: b.ID.String(), Offset: b.Offset, Key: string(b.Key), Attempts: b.Attempts, Error: b.Cause.Error()}
+	}
+	if k.table != nil {
+		out.Unmapped = k.table.Stats().Unmapped
+	}
+	return out
 }

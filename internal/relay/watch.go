@@ -46,8 +46,11 @@ func (r *Relay) observe(s *stream) {
 		}
 	}
 	for name, sink := range s.sinks {
-		now := status.Sinks[name]
-		sink.rate.sample(now.Delivered)
+		if sink.delivery == nil {
+			continue
+		}
+		now, counts := status.Sinks[name], sink.delivery.Stats().Counts
+		sink.rate.sample(counts.Delivered + counts.Duplicates)
 		if now.State == sink.state {
 			continue
 		}

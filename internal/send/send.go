@@ -97,7 +97,9 @@ func (s *Sender) persist(ctx context.Context, body []byte) (api.Result, error) {
 	}
 	for failures, began := 1, time.Now(); ; failures++ {
 		request.Body = bytes.NewReader(body)
-		result, err := api.Call[api.Result](ctx, s.Client, request)
+		attempt, cancel := context.WithTimeout(ctx, 5*time.Minute) // Long enough for a thin link.
+		result, err := api.Call[api.Result](attempt, s.Client, request)
+		cancel()
 		_, answered := errors.AsType[*api.StatusError](err)
 		_, busy := weir.RetryAfter(err)
 		s.reached = s.reached || answered || err == nil
