@@ -16,6 +16,11 @@ func Example() {
 	defer os.RemoveAll(dir)
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
+	charge := func(customer, order []byte) error {
+		fmt.Printf("%s: %s\n", customer, order)
+		stop()
+		return nil
+	}
 
 	orders, err := journal.Open(dir, journal.Config{})
 	if err != nil {
@@ -23,29 +28,27 @@ func Example() {
 	}
 	defer orders.Close()
 
-	// Append returns once the messages are on disk.
-	if _, err := orders.Append(ctx, weir.BatchOf(weir.Message{Body: []byte(`{"order":1}`)})); err != nil {
+	// Append returns once the batch is on disk.
+	order := weir.Message{Key: []byte("alice"), Body: []byte(`{"total":42}`)}
+	if _, err := orders.Append(ctx, weir.BatchOf(order)); err != nil {
 		log.Panic(err)
 	}
 
-	// A named reader resumes where it left off, and a failed write is retried.
+	// A named reader resumes where it left off.
 	reader, err := orders.Reader("billing")
 	if err != nil {
 		log.Panic(err)
 	}
-	billing := weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
-		for _, m := range msgs {
-			fmt.Printf("%s\n", m.Body)
-		}
-		stop()
-		return nil
+	// Keys run in parallel, and a call that fails is retried.
+	bill := deliver.Handler(func(_ context.Context, m weir.Message) error {
+		return charge(m.Key, m.Body)
 	})
-	delivery, err := deliver.New(reader, billing, deliver.Config{})
+	delivery, err := deliver.New(reader, bill, deliver.Config{Order: deliver.ByKey})
 	if err != nil {
 		log.Panic(err)
 	}
 	if err := delivery.Run(ctx); err != nil {
 		log.Panic(err)
 	}
-	// Output: {"order":1}
+	// Output: alice: {"total":42}
 }
