@@ -14,7 +14,7 @@ var (
 	// ErrConflict marks a batch that contradicts what its producer sent before:
 	// other messages under the same sequence, or a sequence that was passed over.
 	ErrConflict = errors.New("producer conflict")
-	// ErrDuplicate, in [Outcomes], marks a message that is done without being
+	// ErrDuplicate is the outcome of a message that is done without being
 	// written, because another with its [Message.EventID] was. A second delivery
 	// of the very same message is not a duplicate, but a plain success.
 	ErrDuplicate = errors.New("duplicate")

@@ -1,6 +1,9 @@
 package weir
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A Message is one event. Nobody changes its bytes once it has been handed on,
 // so any holder may keep them.
@@ -39,9 +42,9 @@ func (m *Message) Bytes() int {
 
 // Header returns the value of the last header of that name, or "".
 func (m *Message) Header(name string) string {
-	for i := len(m.Headers) - 1; i >= 0; i-- {
-		if m.Headers[i].Name == name {
-			return m.Headers[i].Value
+	for _, h := range slices.Backward(m.Headers) {
+		if h.Name == name {
+			return h.Value
 		}
 	}
 	return ""

@@ -17,9 +17,9 @@ func Example() {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	charge := func(customer, order []byte) error {
-		fmt.Printf("%s: %s\n", customer, order)
-		stop()
-		return nil
+		defer stop()
+		_, err := fmt.Printf("%s: %s\n", customer, order)
+		return err
 	}
 
 	orders, err := journal.Open(dir, journal.Config{})

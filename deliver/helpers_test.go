@@ -227,8 +227,8 @@ type letters struct {
 func (l *letters) Append(_ context.Context, batch weir.Batch) (weir.Receipt, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for m := range batch.Messages {
-		l.all = append(l.all, deliver.Unpack(m))
+	for m, err := range batch.Messages {
+		l.all = append(l.all, deliver.Unpack(must(m, err)))
 	}
 	return weir.Receipt{}, nil
 }

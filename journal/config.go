@@ -46,7 +46,7 @@ func (c Config) resolve(space disk.Space) (Config, error) {
 	case c.MaxSize < MinSize:
 		return c, fmt.Errorf("MaxSize is %d; it must be at least %d", c.MaxSize, MinSize)
 	case c.Retain < 0:
-		return c, fmt.Errorf("Retain is %v; it must not be negative", c.Retain)
+		return c, fmt.Errorf("the time to Retain is %v; it must not be negative", c.Retain)
 	case c.Overflow > queue.Sample:
 		return c, fmt.Errorf("unknown policy %v", c.Overflow)
 	}

@@ -80,7 +80,8 @@ func TestARealDiskFills(t *testing.T) {
 	postUntilRefused := func() {
 		t.Helper()
 		answer := post()
-		for ; answer.Code == http.StatusOK; answer = post() {
+		for answer.Code == http.StatusOK {
+			answer = post()
 		}
 		Equal(t, "code", answer.Code, http.StatusServiceUnavailable)
 		Contains(t, answer.Body, "the disk is full")

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -41,7 +42,7 @@ func (c *statusCommand) Run(ctx context.Context) error {
 		return err
 	}
 
-	var notes string
+	var notes strings.Builder
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "STREAM\tACCEPTED\tIN/S\tBUFFER\tDROPPED\tDEAD\tSINK\tSTATE\tDELIVERED\tOUT/S\tBACKLOG\tDRAINS IN")
 	for _, name := range slices.Sorted(maps.Keys(status.Streams)) {
@@ -52,11 +53,11 @@ func (c *statusCommand) Run(ctx context.Context) error {
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", left, sinkName, sink.State, comma(sink.Delivered), comma(sink.Rate), comma(sink.Backlog), drainTime(sink))
 			left = "\t\t\t\t\t"
 			if len(sink.Unmapped) > 0 {
-				notes += fmt.Sprintf("Sink %s of stream %s has no column for the fields %q.\n", sinkName, name, slices.Sorted(maps.Keys(sink.Unmapped)))
+				fmt.Fprintf(&notes, "Sink %s of stream %s has no column for the fields %q.\n", sinkName, name, slices.Sorted(maps.Keys(sink.Unmapped)))
 			}
 		}
 	}
-	fmt.Fprintln(table, "\n"+notes+status.Bottleneck)
+	fmt.Fprintln(table, "\n"+notes.String()+status.Bottleneck)
 	return table.Flush()
 }
 

@@ -41,6 +41,8 @@ type File interface {
 	// Allocate sets space aside for a range, where the system can.
 	Allocate(offset, length int64) error
 	Sync() error
+	// Uncache hints that the synced bytes before end will not be read soon.
+	Uncache(end int64)
 }
 
 // Space describes a filesystem, in bytes.

@@ -18,6 +18,8 @@ func (f osFile) Allocate(offset, length int64) error {
 	return err
 }
 
+func (f osFile) Uncache(end int64) { _ = unix.Fadvise(int(f.Fd()), 0, end, unix.FADV_DONTNEED) }
+
 func (f osFile) call(op string, syscall func(fd int) error) error {
 	for {
 		switch err := syscall(int(f.Fd())); {

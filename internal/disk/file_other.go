@@ -3,3 +3,5 @@
 package disk
 
 func (osFile) Allocate(_, _ int64) error { return nil }
+
+func (osFile) Uncache(int64) {}

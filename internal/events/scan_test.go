@@ -122,8 +122,10 @@ func TestAReadErrorIsNotTheEnd(t *testing.T) {
 func TestAnEventIsYieldedWithoutWaitingForTheNext(t *testing.T) {
 	for _, format := range []events.Format{events.Stream, events.Text} {
 		in := strings.NewReader(a + "\n" + b)
-		for range events.Scan(iotest.OneByteReader(in), format) {
-			break
+		for _, err := range events.Scan(iotest.OneByteReader(in), format) {
+			if err == nil {
+				break
+			}
 		}
 		if in.Len() < len(b) {
 			t.Errorf("format %d read into the next event", format)

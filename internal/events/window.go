@@ -34,7 +34,7 @@ func (w *window) more() bool {
 	n, err := io.ReadAtLeast(w.source, w.rest[len(w.rest):cap(w.rest)], 1)
 	w.rest = w.rest[:len(w.rest)+n]
 	if err != nil {
-		if w.source = nil; err != io.EOF { //nolint:errorlint // Only the bare error means the end.
+		if w.source = nil; err != io.EOF {
 			w.err = err
 		}
 	}
@@ -68,7 +68,8 @@ func (w *window) peekToken() (byte, bool) {
 			w.advance(1)
 			w.line, w.lineStart = w.line+1, w.offset
 		case byteOrderMark[0]:
-			for len(w.rest) < len(byteOrderMark) && w.more() {
+			if len(w.rest) < len(byteOrderMark) && w.more() {
+				continue
 			}
 			if !bytes.HasPrefix(w.rest, byteOrderMark) {
 				return c, true

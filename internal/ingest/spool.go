@@ -133,7 +133,7 @@ func (s *spool) fill(r io.Reader) error {
 		switch {
 		case s.size() > MaxBody:
 			return errBodyTooLarge
-		case err == io.EOF: //nolint:errorlint // Only the bare error means the end.
+		case err == io.EOF:
 			return nil
 		case err != nil:
 			return &unreadableError{err}

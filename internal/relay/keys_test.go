@@ -27,9 +27,9 @@ func only(events []string, text string) (kept []string) {
 	return kept
 }
 
-func (f *fixture) checkSum(stream, name string) api.SinkStatus {
+func (f *fixture) checkSum(name string) api.SinkStatus {
 	f.T.Helper()
-	s := f.Status().Streams[stream]
+	s := f.Status().Streams["s"]
 	k := s.Sinks[name]
 	Equal(f.T, "the sum of the sink's counts", k.Delivered+k.Duplicate+k.Backlog+k.Dead+k.Dropped+k.Skipped, s.Accepted)
 	return k
@@ -45,19 +45,19 @@ func TestAStuckKeyIsNamedAndKeptThroughRestarts(t *testing.T) {
 	f.Post("s", ndjson(events))
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Delivered == 4000 && s.Parked == 1000 })
 	Contains(t, f.Status().Bottleneck, `Sink api of stream s is stuck on the event at offset 2, of key "c", with 1,000 events waiting`, "500")
-	Equal(t, "backlog", f.checkSum("s", "api").Backlog, 1000)
+	Equal(t, "backlog", f.checkSum("api").Backlog, 1000)
 	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/sinks/api/skip", "").Body, "offset 2 is now a dead letter")
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Dead == 1 && s.Parked == 999 })
 	f.stop()
 
 	f = start(t, dir, "")
-	Equal(t, "backlog of the sink that has left", f.checkSum("s", "api").Backlog, 999)
+	Equal(t, "backlog of the sink that has left", f.checkSum("api").Backlog, 999)
 	f.stop()
 
 	receiver.Refuse(nil)
 	f = start(t, dir, yaml)
 	f.AwaitSink("s", "api", Drained)
-	Equal(t, "delivered", f.checkSum("s", "api").Delivered, 4999)
+	Equal(t, "delivered", f.checkSum("api").Delivered, 4999)
 	SameList(t, "the stuck key's events", receiver.Lines(`"c"`), only(events, `"c"`)[1:])
 	SameList(t, "another key's events", receiver.Lines(`"d"`), only(events, `"d"`))
 }
@@ -74,7 +74,7 @@ func TestARepeatedIDHasOneEffectAtEverySink(t *testing.T) {
 	f.Post("s", a+first+second)
 	for _, name := range []string{"default", "copy", "api"} {
 		f.AwaitSink("s", name, Drained)
-		k := f.checkSum("s", name)
+		k := f.checkSum(name)
 		Equal(t, name, [...]uint64{k.Delivered, k.Duplicate}, [...]uint64{4, 2})
 	}
 	want := []string{first, a, a, second}
@@ -90,7 +90,7 @@ func TestAKeyIsHeldUntilItsDeadLetterIsDealtWith(t *testing.T) {
 	f.Post("s", ndjson(events))
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Delivered == 6 && s.Parked == 3 && s.HeldKeys == 1 })
 	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 were rejected again")
-	Equal(t, "held keys", f.checkSum("s", "api").HeldKeys, 1)
+	Equal(t, "held keys", f.checkSum("api").HeldKeys, 1)
 
 	receiver.Refuse(nil)
 	f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "")

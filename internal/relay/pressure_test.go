@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"net"
@@ -94,9 +93,12 @@ func (f *fixture) begin(length int, start string) net.Conn {
 }
 
 func answerOn(c net.Conn) int {
-	response := Must(http.ReadResponse(bufio.NewReader(c), nil))
-	response.Body.Close()
-	return response.StatusCode
+	var (
+		protocol string
+		code     int
+	)
+	Must(fmt.Fscan(c, &protocol, &code))
+	return code
 }
 
 func TestSilentClientsHoldNobodyUp(t *testing.T) {

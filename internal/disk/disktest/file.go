@@ -73,6 +73,8 @@ type file struct {
 
 func (f *file) Close() error { return nil }
 
+func (f *file) Uncache(int64) {}
+
 func (f *file) Size() (int64, error) {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
