@@ -147,15 +147,3 @@ func (f *fixture) wantEachOnce(n int) {
 	Eventually(f, "the database answers", func() bool { return f.DB.Ping() == nil })
 	Equal(f, "effects, distinct", f.Rows(f, `SELECT count(*), count(DISTINCT n) FROM effects`), []string{fmt.Sprintf("%d|%[1]d", n)})
 }
-
-// log returns consecutive messages. An event is a body, after "id=" if it has an EventID.
-func log(from int, events ...string) (msgs []weir.Message) {
-	for i, event := range events {
-		m := weir.Message{ID: weir.ID{Origin: weir.Origin{1}, Offset: uint64(from + i)}, Body: []byte(event)}
-		if id, body, ok := strings.Cut(event, "="); ok {
-			m.EventID, m.Body = id, []byte(body)
-		}
-		msgs = append(msgs, m)
-	}
-	return msgs
-}

@@ -45,7 +45,7 @@ func TestInbox(t *testing.T) {
 }
 
 func repeats(f *fixture) {
-	msgs := log(0, "a=1", "2", "a=1", "a=3", "2")
+	msgs := Messages(0, "a=1", "2", "a=1", "a=3", "2")
 	in := f.inbox(config{})
 	Write(f, in, msgs, "[ok ok duplicate rejected ok]")
 	Write(f, f.inbox(config{}), msgs, "[ok ok duplicate rejected ok]")
@@ -62,39 +62,40 @@ func repeats(f *fixture) {
 func oddIDs(f *fixture) {
 	long := strings.Repeat("x", 5000)
 	var events []string
-	for _, id := range []string{"a", "A", "a ", "a+", "á", "a\x00", "a\xff", "a,'\\\"?{}", long + "1", long + "2", log(0, "")[0].ID.String()} {
+	for _, id := range []string{"a", "A", "a ", "a+", "á", "a\x00", "a\xff", "a,'\\\"?{}", long + "1", long + "2", Messages(0, "")[0].ID.String()} {
 		events = append(events, id+"=1")
 	}
 	in := f.inbox(config{})
-	Write(f, in, log(0, append([]string{"1"}, events...)...), "ok")
-	Write(f, in, log(100, events...), fmt.Sprint(slices.Repeat([]string{"duplicate"}, len(events))))
+	Write(f, in, Messages(0, append([]string{"1"}, events...)...), "ok")
+	Write(f, in, Messages(100, events...), fmt.Sprint(slices.Repeat([]string{"duplicate"}, len(events))))
 	f.wantEffects(slices.Repeat([]int{1}, len(events)+1)...)
 }
 
 // The handler makes its effect before it fails, whatever way it fails.
 func failures(f *fixture) {
-	msgs := log(0, "1", "2 fail", "3", "4 reject", "5 panic", "6 sql", "7", "x=8 fail", "x=8")
+	msgs := Messages(0, "1", "2 fail", "3", "4 reject", "5 panic", "6 sql", "7", "x=8 fail", "x=8")
 	Write(f, f.inbox(config{Unordered: true}), msgs, "[ok outage ok rejected outage outage ok outage ok]")
 	f.wantEffects(1, 3, 7, 8)
 	Equal(f, "records", f.Rows(f, `SELECT count(*) FROM weir_inbox`), []string{"4"})
 
-	Write(f, f.inbox(config{}), log(0, "1", "2", "3", "4", "5", "6", "7"), "ok")
+	Write(f, f.inbox(config{}), Messages(0, "1", "2", "3", "4", "5", "6", "7"), "ok")
 	f.wantEffects(1, 2, 3, 4, 5, 6, 7, 8)
 }
 
 func keyOrder(f *fixture) {
-	msgs := log(0, "1", "2 fail", "3 reject", "4", "5", "6 fail", "7", "8")
+	msgs := Messages(0, "1", "2 fail", "3 reject", "4", "5", "6 fail", "7", "8")
 	for i, key := range []string{"a", "a", "b", "a", "b", "", "", "c"} {
 		msgs[i].Key = []byte(key)
 	}
-	outcomes, _ := errors.AsType[weir.Outcomes](Write(f, f.inbox(config{}), msgs, "[ok outage rejected outage ok outage outage ok]"))
+	outcomes, _ := errors.AsType[weir.Outcomes](f.inbox(config{}).Write(f.Context(), msgs))
+	Equal(f, "results", Results(outcomes), "[ok outage rejected outage ok outage outage ok]")
 	Equal(f, "outcomes", []error{outcomes[3], outcomes[6]}, []error{inbox.ErrBehind, inbox.ErrBehind})
 	f.wantEffects(1, 5, 8)
 }
 
 func everythingFails(f *fixture) {
 	const n = 100
-	err := f.inbox(config{}).Write(f.Context(), log(0, slices.Repeat([]string{"1 reject"}, n)...))
+	err := f.inbox(config{}).Write(f.Context(), Messages(0, slices.Repeat([]string{"1 reject"}, n)...))
 	Equal(f, "rejections", strings.Count(Results(err), "rejected"), n)
 	Equal(f, "calls", f.calls.Load(), n)
 	f.wantEffects()
@@ -103,8 +104,8 @@ func everythingFails(f *fixture) {
 // A handler that hides an error which ended the transaction must not pass for a
 // success, or take its neighbours' effects with it.
 func hiddenError(f *fixture) {
-	Write(f, f.inbox(config{}), log(0, "1", "2", "3 hide"), "[ok ok outage]")
-	Write(f, f.inbox(config{Unordered: true}), log(3, "4", "5 hide", "6"), "[ok outage ok]")
+	Write(f, f.inbox(config{}), Messages(0, "1", "2", "3 hide"), "[ok ok outage]")
+	Write(f, f.inbox(config{Unordered: true}), Messages(3, "4", "5 hide", "6"), "[ok outage ok]")
 	f.wantEffects(1, 2, 4, 6)
 }
 
@@ -115,33 +116,33 @@ func afterCommit(f *fixture) {
 		calls = append(calls, fmt.Sprint(len(msgs), " of ", f.Rows(f, `SELECT count(*) FROM effects`)))
 		return failure
 	}})
-	msgs := log(0, "a=1", "2", "a=1")
-	Contains(f, Write(f, in, msgs, "[outage outage duplicate]").Error(), "the cache is down")
+	msgs := Messages(0, "a=1", "2", "a=1")
+	Contains(f, Write(f, in, msgs, "[outage outage duplicate]"), "the cache is down")
 	failure = nil
 	Write(f, in, msgs, "[ok ok duplicate]")
-	Write(f, in, log(3, "3 fail"), "[outage]")
+	Write(f, in, Messages(3, "3 fail"), "[outage]")
 	Equal(f, "calls", calls, []string{"2 of [2]", "2 of [2]"})
 	f.wantEffects(1, 2)
 }
 
 func window(f *fixture) {
-	Write(f, f.inbox(config{Consumer: "gone"}), log(0, slices.Repeat([]string{"1"}, 600)...), "ok")
-	Write(f, f.inbox(config{}), log(0, "a=2", "b=3"), "ok")
+	Write(f, f.inbox(config{Consumer: "gone"}), Messages(0, slices.Repeat([]string{"1"}, 600)...), "ok")
+	Write(f, f.inbox(config{}), Messages(0, "a=2", "b=3"), "ok")
 	f.Exec(f, `UPDATE weir_inbox SET expires = expires - 7*24*3600 - 2`)
 	in := f.inbox(config{})
-	Write(f, in, log(2, "a=2"), "[duplicate]") // Seeing it again renews it.
-	Write(f, in, log(3, "c=4"), "ok")
+	Write(f, in, Messages(2, "a=2"), "[duplicate]") // Seeing it again renews it.
+	Write(f, in, Messages(3, "c=4"), "ok")
 	Equal(f, "records", f.Rows(f, `SELECT id FROM weir_inbox ORDER BY id`), []string{"e:a", "e:c"})
 }
 
 func tables(f *fixture) {
 	in := f.inbox(config{})
-	Write(f, in, log(0, "1"), "ok")
+	Write(f, in, Messages(0, "1"), "ok")
 	f.Exec(f, `DROP TABLE weir_inbox`)
-	Write(f, in, log(1, "2"), "outage")
-	Write(f, in, log(1, "2"), "ok")
+	Write(f, in, Messages(1, "2"), "outage")
+	Write(f, in, Messages(1, "2"), "ok")
 	f.Exec(f, `UPDATE weir_inbox_format SET version = 2`)
-	Contains(f, Write(f, f.inbox(config{}), log(2, "3"), "outage").Error(), "format 2")
+	Contains(f, Write(f, f.inbox(config{}), Messages(2, "3"), "outage"), "format 2")
 }
 
 // racingProcesses start with no tables, and are given the same events in orders
@@ -153,7 +154,7 @@ func racingProcesses(f *fixture) {
 	for p := range processes {
 		var msgs []weir.Message
 		for _, n := range rand.New(rand.NewPCG(1, uint64(p))).Perm(events) {
-			msgs = append(msgs, log(1000*p+n, fmt.Sprintf("%d=%[1]d", n))...)
+			msgs = append(msgs, Messages(1000*p+n, fmt.Sprintf("%d=%[1]d", n))...)
 		}
 		in := f.inbox(config{})
 		running.Go(func() {
@@ -181,12 +182,12 @@ func lostCommit(f *fixture) {
 		hooked += len(msgs)
 		return nil
 	}})
-	Write(f, in, log(0, "1"), "ok")
+	Write(f, in, Messages(0, "1"), "ok")
 	proxy.CutCommit(1)
-	Write(f, in, log(1, "2", "a=3", "a=3"), "[ok ok duplicate]")
+	Write(f, in, Messages(1, "2", "a=3", "a=3"), "[ok ok duplicate]")
 	proxy.CutCommit(1)
-	Write(f, in, log(4, "4"), "[outage]")
-	Write(f, in, log(4, "4"), "ok")
+	Write(f, in, Messages(4, "4"), "[outage]")
+	Write(f, in, Messages(4, "4"), "ok")
 	Equal(f, "cuts, handled, hooked", []int{proxy.Cuts(), int(f.calls.Load()), hooked}, []int{2, 4, 4})
 	f.wantEffects(1, 2, 3, 4)
 }
@@ -195,7 +196,7 @@ func crash(f *fixture) {
 	if f.server == nil {
 		return
 	}
-	f.wantEachOnce(f.server.CrashUnder(f, f.inbox(config{}), func(n int) weir.Message { return log(n, fmt.Sprint(n))[0] }))
+	f.wantEachOnce(f.server.CrashUnder(f, f.inbox(config{}), func(n int) weir.Message { return Messages(n, fmt.Sprint(n))[0] }))
 }
 
 func TestBadConfig(t *testing.T) {

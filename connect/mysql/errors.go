@@ -4,6 +4,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -13,11 +14,15 @@ import (
 const (
 	errUnknownColumn  = 1054
 	errDuplicateEntry = 1062
+	errUnknown        = 1105
+	errPacketTooLarge = 1153
 )
 
 // classify turns the error of a transaction into a sink's result.
 func classify(err error) error {
-	if errors.Is(err, mysql.ErrPktTooLarge) {
+	// MariaDB has no code of its own for an argument that is too long.
+	if errors.Is(err, mysql.ErrPktTooLarge) || number(err) == errPacketTooLarge ||
+		number(err) == errUnknown && strings.Contains(err.Error(), "max_allowed_packet") {
 		return weir.Reject(fmt.Errorf("a row is %w for the server's max_allowed_packet", weir.ErrTooLarge))
 	}
 	if errors.Is(err, driver.ErrBadConn) {

@@ -21,7 +21,8 @@ var dialect = sqlsink.Dialect{
 	CreateLedger: []string{
 		`CREATE TABLE IF NOT EXISTS weir_ledger (
 			scope BIGINT NOT NULL, digest BIGINT NOT NULL, received BIGINT NOT NULL, expires BIGINT NOT NULL, repeats BIGINT NOT NULL DEFAULT 0,
-			id VARBINARY(191) NOT NULL, message VARBINARY(64) NOT NULL, latest VARBINARY(64) NOT NULL, PRIMARY KEY (scope, id), KEY (expires))` + tableOptions,
+			id VARBINARY(191) NOT NULL, message VARBINARY(64) NOT NULL, latest VARBINARY(64) NOT NULL, offsets MEDIUMBLOB,
+			PRIMARY KEY (scope, id), KEY (expires))` + tableOptions,
 		`CREATE TABLE IF NOT EXISTS weir_pruned (scope BIGINT, message VARBINARY(64), PRIMARY KEY (scope, message))` + tableOptions,
 		`CREATE TABLE IF NOT EXISTS weir_tables (name VARCHAR(191) PRIMARY KEY, version INT NOT NULL, scope BIGINT NOT NULL, filled INT NOT NULL)` + tableOptions,
 	},
@@ -68,7 +69,8 @@ func (t tx) Describe(name string) (*sqlsink.Table, error) {
 	for _, r := range rows {
 		if generated := r[5] != ""; !generated {
 			table.Columns = append(table.Columns, sqlsink.Column{
-				Name: r[0], Kind: kindOf(r[1], r[2]), Type: r[2], Unique: r[3] == "UNI" || r[3] == "PRI" && primaries == 1, Required: r[4] == "1",
+				Name: r[0], Kind: kindOf(r[1], r[2]), Type: r[2], Rewrites: r[1] == "json",
+				Unique: r[3] == "UNI" || r[3] == "PRI" && primaries == 1, Required: r[4] == "1",
 			})
 		}
 	}

@@ -80,25 +80,58 @@ func (t tx) Claim(scope, expires int64, entries []sqlsink.Entry) ([]sqlsink.Entr
 	return sqlsink.ParseEntries(rows)
 }
 
-func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (all bool, err error) {
-	all = true
+func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (skipped []int, err error) {
+	start := 0
 	for chunk := range sqlsink.Chunks(msgs) {
-		ids, times, bodies := dialect.EventColumns(stream, chunk)
-		values := make([]any, 0, 4*len(chunk))
-		for i := range chunk {
-			values = append(values, ids[i], stream, times[i], bodies[i])
-		}
-		// The count of the second form does not tell a repeat from a new row.
-		insert := `INSERT INTO ` + table.Name + ` (id, stream, received_at, body) VALUES ` + list("(?,?,?,?)", len(chunk))
-		if _, err = t.exec(insert, values); number(err) == errDuplicateEntry {
-			all = false
-			_, err = t.exec(insert+` ON DUPLICATE KEY UPDATE id = id`, values)
-		}
+		passed, err := t.insertMissing(table.Name, stream, chunk)
 		if err != nil {
-			return false, err
+			return nil, err
+		}
+		for _, i := range passed {
+			skipped = append(skipped, start+i)
+		}
+		start += len(chunk)
+	}
+	return skipped, nil
+}
+
+// insertMissing looks for the ids and inserts the rest, again if another writer comes
+// between. MySQL's own ways to pass over a row also hide a clash in any other index.
+func (t tx) insertMissing(table, stream string, msgs []weir.Message) (skipped []int, err error) {
+	ids, times, bodies := dialect.EventColumns(stream, msgs)
+	find := sqlsink.Statement{SQL: `SELECT id FROM ` + table + ` WHERE id IN (` + list("?", len(ids)) + `)`}
+	for _, id := range ids {
+		find.Args = append(find.Args, id)
+	}
+	for before, clash := -1, error(nil); ; before = len(skipped) {
+		found, err := t.Query(find)
+		if err != nil {
+			return nil, err
+		}
+		taken := map[string]bool{}
+		for _, row := range found {
+			taken[row[0]] = true
+		}
+		var values []any
+		skipped = nil
+		for i, id := range ids {
+			if taken[id] {
+				skipped = append(skipped, i)
+			} else {
+				values, taken[id] = append(values, id, stream, times[i], bodies[i]), true
+			}
+		}
+		if len(values) == 0 {
+			return skipped, nil
+		}
+		if len(skipped) == before { // So the clash was not over an id.
+			return nil, clash
+		}
+		_, clash = t.exec(`INSERT INTO `+table+` (id, stream, received_at, body) VALUES `+list("(?,?,?,?)", len(values)/4), values)
+		if number(clash) != errDuplicateEntry {
+			return skipped, clash
 		}
 	}
-	return all, nil
 }
 
 func list(item string, n int) string { return strings.Repeat(","+item, n)[1:] }

@@ -27,7 +27,7 @@ var dialect = sqlsink.Dialect{
 		`DO $$ BEGIN IF to_regclass('weir_ledger') IS NULL THEN
 			CREATE TABLE weir_ledger (
 				scope bigint NOT NULL, digest bigint NOT NULL, received bigint NOT NULL, expires bigint NOT NULL, repeats bigint NOT NULL DEFAULT 0,
-				id text COLLATE "C" NOT NULL, message text COLLATE "C" NOT NULL, latest text COLLATE "C" NOT NULL, PRIMARY KEY (scope, id));
+				id text COLLATE "C" NOT NULL, message text COLLATE "C" NOT NULL, latest text COLLATE "C" NOT NULL, offsets text, PRIMARY KEY (scope, id));
 			CREATE INDEX ON weir_ledger (expires);
 		END IF; END $$`,
 		`CREATE TABLE IF NOT EXISTS weir_pruned (scope bigint, message text COLLATE "C", PRIMARY KEY (scope, message))`,
@@ -55,7 +55,7 @@ func (t tx) Describe(name string) (*sqlsink.Table, error) {
 	var category, output string
 	rows, _ := t.conn.Query(t.ctx, describe, quoteTable(name)) // ForEachRow returns the error.
 	_, err := pgx.ForEachRow(rows, []any{&table.Name, &column.Name, &column.Type, &category, &output, &column.Unique, &column.Required}, func() error {
-		column.Kind = kindOf(category, output)
+		column.Kind, column.Rewrites = kindOf(category, output), output == "jsonb_out" || output == "byteaout" || output == "bpcharout"
 		table.Columns = append(table.Columns, column)
 		return nil
 	})

@@ -89,7 +89,7 @@ func (t tx) Claim(scope, expires int64, entries []sqlsink.Entry) ([]sqlsink.Entr
 	})
 }
 
-func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (all bool, err error) {
+func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (skipped []int, err error) {
 	name := func(column string) string { return quote(table.Column(column).Name) }
 	// Text goes into a column of any string type as it is, and has its length checked.
 	cast := func(column string) string {
@@ -98,17 +98,26 @@ func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Messag
 		}
 		return ""
 	}
-	insert := fmt.Sprintf(`INSERT INTO %s (%s, %s, %s, %s) SELECT unnest($1::text[]), $2::text, unnest($3::text[])%s, unnest($4::text[])%s
-		ON CONFLICT (%[2]s) DO NOTHING`, table.Name, name("id"), name("stream"), name("received_at"), name("body"), cast("received_at"), cast("body"))
+	insert := fmt.Sprintf(`
+		WITH added AS (
+			INSERT INTO %s (%s, %s, %s, %s) SELECT unnest($1::text[]), $2::text, unnest($3::text[])%s, unnest($4::text[])%s
+			ON CONFLICT (%[2]s) DO NOTHING RETURNING %[2]s::text AS id)
+		SELECT n - 1 FROM unnest($1::text[]) WITH ORDINALITY offered (id, n) WHERE id COLLATE "C" NOT IN (SELECT id FROM added) ORDER BY n`,
+		table.Name, name("id"), name("stream"), name("received_at"), name("body"), cast("received_at"), cast("body"))
 
-	inserted := 0
+	start := 0
 	for chunk := range sqlsink.Chunks(msgs) {
 		ids, times, bodies := dialect.EventColumns(stream, chunk)
-		tag, err := t.conn.Exec(t.ctx, insert, ids, stream, times, bodies)
+		var n int
+		rows, _ := t.conn.Query(t.ctx, insert, ids, stream, times, bodies) // ForEachRow returns the error.
+		_, err := pgx.ForEachRow(rows, []any{&n}, func() error {
+			skipped = append(skipped, start+n)
+			return nil
+		})
 		if err != nil {
-			return false, err
+			return nil, err
 		}
-		inserted += int(tag.RowsAffected())
+		start += len(chunk)
 	}
-	return inserted == len(msgs), nil
+	return skipped, nil
 }

@@ -26,11 +26,11 @@ type inserter struct {
 	scratch []byte
 }
 
-func (c *conn) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (all bool, err error) {
+func (c *conn) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (skipped []int, err error) {
 	t := c.inserters[table.Name]
 	if t == nil {
 		if t, err = newInserter(c.sql, table.Name); err != nil {
-			return false, err
+			return nil, err
 		}
 		c.inserters[table.Name] = t
 	}
@@ -65,23 +65,29 @@ func (t *inserter) close() {
 	_, _ = t.insertOne.Close(), t.insertGroup.Close() // Each only repeats the error of its last run.
 }
 
-func (t *inserter) insert(stream string, msgs []weir.Message) (all bool, err error) {
-	all = true
-	for len(msgs) > 0 {
+func (t *inserter) insert(stream string, msgs []weir.Message) (skipped []int, err error) {
+	// Of a group, SQLite says only how many rows went in.
+	grouped := !sqlsink.HasEventIDs(msgs)
+	for start := 0; start < len(msgs); {
 		stmt, rows := t.insertOne, 1
-		if len(msgs) >= groupRows && weir.SizeOf(msgs[:groupRows]).Bytes <= groupBytes {
+		if rest := msgs[start:]; grouped && len(rest) >= groupRows && weir.SizeOf(rest[:groupRows]).Bytes <= groupBytes {
 			stmt, rows = t.insertGroup, groupRows
 		}
-		if err := t.bind(stmt, stream, msgs[:rows]); err != nil {
-			return false, err
+		if err := t.bind(stmt, stream, msgs[start:start+rows]); err != nil {
+			return nil, err
 		}
 		if err := blameValues(stmt.Exec()); err != nil {
-			return false, err
+			return nil, err
 		}
-		all, msgs = all && t.sql.Changes() == int64(rows), msgs[rows:]
+		if t.sql.Changes() < int64(rows) {
+			for i := range rows {
+				skipped = append(skipped, start+i)
+			}
+		}
+		start += rows
 	}
 	// An idle table should not hold copies of the last bodies.
-	return all, cmp.Or(t.insertOne.ClearBindings(), t.insertGroup.ClearBindings())
+	return skipped, cmp.Or(t.insertOne.ClearBindings(), t.insertGroup.ClearBindings())
 }
 
 // bind uses BindText, which copies. BindRawText would allocate, and would store an

@@ -27,7 +27,7 @@ var dialect = sqlsink.Dialect{
 	CreateLedger: []string{
 		`CREATE TABLE IF NOT EXISTS weir_ledger (
   scope INTEGER, digest INTEGER NOT NULL, received INTEGER NOT NULL, expires INTEGER NOT NULL, repeats INTEGER NOT NULL DEFAULT 0,
-  id TEXT, message TEXT NOT NULL, latest TEXT NOT NULL, PRIMARY KEY (scope, id)
+  id TEXT, message TEXT NOT NULL, latest TEXT NOT NULL, offsets TEXT, PRIMARY KEY (scope, id)
 ) WITHOUT ROWID`,
 		`CREATE INDEX IF NOT EXISTS weir_ledger_expires ON weir_ledger (expires)`,
 		`CREATE TABLE IF NOT EXISTS weir_pruned (scope INTEGER, message TEXT, PRIMARY KEY (scope, message)) WITHOUT ROWID`,
@@ -76,7 +76,7 @@ func kindOf(declared string, strict bool) sqlsink.Kind {
 		return sqlsink.Text
 	case declared == "", has("BLOB"), strict && declared == "ANY":
 		return sqlsink.Untyped
-	case has("REAL"), has("FLOA"), has("DOUB"):
+	case has("REAL"), has("FLOAT"), has("DOUBLE"):
 		return sqlsink.Number
 	case has("DATE"), has("TIMESTAMP"):
 		return sqlsink.Time

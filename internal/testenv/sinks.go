@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weirflow/weir"
 )
@@ -35,14 +36,15 @@ func Results(err error) string {
 	}
 }
 
-// Write fails the test unless a write has those [Results], and returns its error.
-func Write(t testing.TB, sink weir.Sink, msgs []weir.Message, want string) error {
+// Write fails the test unless a write has those [Results], and returns the text
+// of its error.
+func Write(t testing.TB, sink weir.Sink, msgs []weir.Message, want string) string {
 	t.Helper()
 	err := sink.Write(t.Context(), msgs)
 	if got := Results(err); got != want {
 		t.Fatalf("got %s, want %s: %v", got, want, err)
 	}
-	return err
+	return fmt.Sprint(err)
 }
 
 // CrashUnder kills and starts the server twice, while several writers give a sink
@@ -91,4 +93,20 @@ func (s *Server) CrashUnder(t testing.TB, sink weir.Sink, message func(n int) we
 	awaitWrites()
 	finish()
 	return int(next.Load())
+}
+
+// MessageTime is the time of all [Messages].
+var MessageTime = time.Date(2026, 1, 2, 3, 4, 5, 678_900_000, time.UTC)
+
+// Messages returns consecutive messages of one log. An event is a body, after
+// "id=" if it has an EventID.
+func Messages(from int, events ...string) (msgs []weir.Message) {
+	for i, event := range events {
+		m := weir.Message{ID: weir.ID{Origin: weir.Origin{1}, Offset: uint64(from + i)}, Time: MessageTime, Body: []byte(event)}
+		if id, body, ok := strings.Cut(event, "="); ok {
+			m.EventID, m.Body = id, []byte(body)
+		}
+		msgs = append(msgs, m)
+	}
+	return msgs
 }

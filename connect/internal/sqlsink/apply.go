@@ -1,13 +1,10 @@
 package sqlsink
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/weirflow/weir"
 )
-
-var errIgnored = errors.New("a trigger, a conflict clause or another unique index of the table kept the row out")
 
 // apply makes the plan's writes. Under upsert, the first for each id updates its
 // row or else inserts it, and the others then have a row to update.
@@ -76,44 +73,5 @@ func (p *plan) insert(tx Tx, writes []write) error {
 	for i, w := range writes {
 		msgs[i] = p.msgs[w.index]
 	}
-	// An id that is new to the ledger may have outlived its entry in the table.
-	return p.layout.insertEvents(tx, msgs, func(i int) bool { return msgs[i].EventID != "" && !writes[i].again })
-}
-
-// insertEvents inserts into a keyed table. If that passes over some rows, it checks
-// that they are there, and with the same body where compare says so.
-func (l *layout) insertEvents(tx Tx, msgs []weir.Message, compare func(i int) bool) error {
-	if len(msgs) == 0 {
-		return nil
-	}
-	if all, err := tx.InsertEvents(l.table, l.stream, msgs); all || err != nil {
-		return err
-	}
-	start := 0
-	for chunk := range Chunks(msgs) {
-		ids, body := make([]string, len(chunk)), "''"
-		for i := range chunk {
-			if ids[i] = string(AppendID(nil, l.stream, &chunk[i])); compare(start + i) {
-				body = l.columns[l.table.index("body")]
-			}
-		}
-		id := l.columns[l.match]
-		rows, err := tx.Query(l.dialect.build("SELECT " + id + ", " + body + " FROM " + l.table.Name + " WHERE " + id).in(ids).done())
-		if err != nil {
-			return err
-		}
-		bodies := make(map[string]string, len(rows))
-		for _, r := range rows {
-			bodies[r[0]] = r[1]
-		}
-		for i := range chunk {
-			if stored, ok := bodies[ids[i]]; !ok {
-				return weir.Reject(errIgnored)
-			} else if compare(start+i) && stored != Borrow(chunk[i].Body) {
-				return errOtherBody(&chunk[i])
-			}
-		}
-		start += len(chunk)
-	}
-	return nil
+	return p.layout.insertEvents(tx, msgs)
 }

@@ -12,13 +12,13 @@ func columnsByName(f *fixture) {
 	f.exec(`CREATE TABLE t (seq <serial>, big bigint, name text, state varchar(9) NOT NULL DEFAULT 'new', userid int DEFAULT 7,
 		paid boolean, doc json, twice int GENERATED ALWAYS AS (userid * 2) STORED)`)
 	sink := f.sink(sqlsink.Config{})
-	err := Write(f, sink, log(0,
+	err := Write(f, sink, Messages(0,
 		`{"big":9223372036854775807,"name":"é\"\n","paid":true,"doc":{"n":123456789012345678901234567890},"colour":1}`,
 		`{"big":"-9007199254740993","name":1.50,"state":"old","userId":1e3,"doc":"text","colour":2,"twice":1}`,
 		`{"USERID":1,"userid":null,"name":{"a":[1]},"paid":false}`,
 		`{"nothing":1}`, `[1]`, `{"name":`,
 	), "[ok ok ok rejected rejected rejected]")
-	Contains(f, err.Error(), "fills no column", "nothing")
+	Contains(f, err, "fills no column", "nothing")
 	f.want(`SELECT big, name, state, userid, CASE WHEN paid THEN 'y' WHEN NOT paid THEN 'n' END, doc FROM t ORDER BY seq`,
 		"9223372036854775807|é\"\n|new|7|y|{\"n\":123456789012345678901234567890}",
 		`-9007199254740993|1.50|old|1000|NULL|"text"`,
@@ -29,7 +29,7 @@ func columnsByName(f *fixture) {
 func columnsByConfig(f *fixture) {
 	f.exec(`CREATE TABLE t (id <serial>, customer text, sku text, total int, origin text, k text, extra json)`)
 	columns := map[string]string{"id": "$default", "customer": "customer.id", "sku": "items.0.sku", "origin": "$stream", "k": "$key"}
-	msgs := log(0,
+	msgs := Messages(0,
 		`{"id":77,"customer":{"id":"c1","name":"Ann"},"items":[{"sku":"a"},{"sku":"b"}],"total":5}`,
 		`{"customer":{"id":"c2"},"items":[{"sku":"c"}]}`, `{"customer":"c3","total":6}`, `{"other":1}`)
 	msgs[0].Key = []byte("key")
@@ -50,7 +50,7 @@ func columnsByConfig(f *fixture) {
 func times(f *fixture) {
 	f.exec(`CREATE TABLE t (seq <serial>, at <time>, early <time>, seen <time>)`)
 	sink := f.sink(sqlsink.Config{Columns: map[string]string{"early": "$epoch_ms(ms)", "seen": "$received_at"}})
-	Write(f, sink, log(0, `{"at":1767323045.678}`, `{"at":1767323045678}`, `{"at":1767323045678000}`, `{"at":1767323045678000000}`,
+	Write(f, sink, Messages(0, `{"at":1767323045.678}`, `{"at":1767323045678}`, `{"at":1767323045678000}`, `{"at":1767323045678000000}`,
 		`{"at":"2026-01-02T05:04:05.678+02:00"}`, `{"ms":"-1500"}`, `{"at":1e40}`, `{"ms":"soon"}`), "[ok ok ok ok ok ok rejected rejected]")
 	f.want(`SELECT count(*) FROM t WHERE at = seen`, "5")
 	early := map[bool]string{true: "1969-12-31T23:59:58.500Z", false: "1969-12-31 23:59:58.5"}[f.name == "sqlite"]
@@ -60,31 +60,31 @@ func times(f *fixture) {
 func badRows(f *fixture) {
 	f.exec(`CREATE TABLE t (n int NOT NULL, u int UNIQUE, c int CHECK (c > 0), s varchar(3), small smallint, at <time>, d decimal(5,2))`)
 	sink := f.sink(sqlsink.Config{})
-	Write(f, sink, log(0, `{"n":0,"u":1}`), "ok")
+	Write(f, sink, Messages(0, `{"n":0,"u":1}`), "ok")
 	refused := []string{`{"c":1}`, `{"n":null}`, `{"n":1,"u":1}`, `{"n":1,"c":0}`}
 	if f.name != "sqlite" {
 		refused = append(refused, `{"n":1,"s":"long"}`, `{"n":1,"small":70000}`, `{"n":1,"at":"soon"}`, `{"n":1,"d":"x"}`, `{"n":1,"d":1e9}`, "{\"n\":1,\"s\":\"\xff\"}")
 	}
 	for _, event := range refused {
-		Write(f, sink, log(1, `{"n":1}`, event), "rejected")
-		Write(f, sink, log(2, event), "rejected")
+		Write(f, sink, Messages(1, `{"n":1}`, event), "rejected")
+		Write(f, sink, Messages(2, event), "rejected")
 	}
 	f.want(`SELECT n FROM t`, "0")
-	Write(f, sink, log(1, `{"n":1}`, `{"n":1.5}`, `{"n":"x"}`, `{"n":9223372036854775808}`, `{"n":{}}`, `{"n":1e999999}`),
+	Write(f, sink, Messages(1, `{"n":1}`, `{"n":1.5}`, `{"n":"x"}`, `{"n":9223372036854775808}`, `{"n":{}}`, `{"n":1e999999}`),
 		"[ok rejected rejected rejected rejected rejected]")
-	Write(f, sink, log(2, `{"n":2}`), "ok") // A rejection leaves no claim behind.
+	Write(f, sink, Messages(2, `{"n":2}`), "ok") // A rejection leaves no claim behind.
 	f.want(`SELECT n FROM t ORDER BY n`, "0", "1", "2")
 }
 
 func changedTable(f *fixture) {
 	f.exec(`CREATE TABLE t (a int)`)
 	sink := f.sink(sqlsink.Config{})
-	Write(f, sink, log(0, `{"a":1,"b":1,"c":1}`), "ok")
+	Write(f, sink, Messages(0, `{"a":1,"b":1,"c":1}`), "ok")
 	f.exec(`ALTER TABLE t ADD b int`)
-	Write(f, sink, log(1, `{"a":2,"b":2}`), "ok")
+	Write(f, sink, Messages(1, `{"a":2,"b":2}`), "ok")
 	f.want(`SELECT a, b FROM t ORDER BY a`, "1|NULL", "2|2")
 	f.exec(`ALTER TABLE t DROP COLUMN a`)
-	Write(f, sink, log(2, `{"a":3,"b":3}`), "ok")
+	Write(f, sink, Messages(2, `{"a":3,"b":3}`), "ok")
 	Equal(f, "unmapped", sink.Stats().Unmapped, map[string]uint64{"a": 1, "b": 1, "c": 1})
 }
 
@@ -92,7 +92,7 @@ func namesStayText(f *fixture) {
 	const odd = "a\"b`c'?$1 %s;--"
 	quote := map[bool]string{true: "`", false: `"`}[f.name == "mariadb"]
 	quoted := func(name string) string { return quote + strings.ReplaceAll(name, quote, quote+quote) + quote }
-	msgs := log(0, `x={"v":"'); DROP TABLE t; --"}`, `x={"v":"\\'?"}`)
+	msgs := Messages(0, `x={"v":"'); DROP TABLE t; --"}`, `x={"v":"\\'?"}`)
 
 	sink := f.sink(sqlsink.Config{Table: odd})
 	Write(f, sink, msgs[:1], "ok")
@@ -111,8 +111,8 @@ func unmappedIsBounded(f *fixture) {
 		events = append(events, fmt.Sprintf(`{"n":0,"field%d":0}`, n))
 	}
 	sink := f.sink(sqlsink.Config{})
-	Write(f, sink, log(0, events...), "ok")
-	Write(f, sink, log(0, events...), "ok")
+	Write(f, sink, Messages(0, events...), "ok")
+	Write(f, sink, Messages(0, events...), "ok")
 	stats := sink.Stats()
 	Equal(f, "named, the long one, others", []uint64{uint64(len(stats.Unmapped)), stats.Unmapped[strings.Repeat("x", 128)], stats.OtherUnmapped}, []uint64{100, 1, 50})
 }

@@ -24,8 +24,9 @@ type Tx interface {
 	// sets its repeats, latest and expires, and returns it.
 	Claim(scope, expires int64, entries []Entry) (found []Entry, err error)
 	// InsertEvents inserts into a default table, passing over ids that it has. It
-	// reports whether every row is known to have gone in.
-	InsertEvents(table *Table, stream string, msgs []weir.Message) (all bool, err error)
+	// returns, in order, the indexes of the messages that made no row. It may add
+	// others that have no EventID.
+	InsertEvents(table *Table, stream string, msgs []weir.Message) (skipped []int, err error)
 }
 
 // A Dialect is how one kind of database spells what all of them can do.
@@ -49,7 +50,7 @@ type Dialect struct {
 	OrNothing string
 
 	// CreateEvents makes a default table, whose quoted name takes the place of
-	// %s, and CreateLedger the bookkeeping tables, weir_tables last. Any number of
+	// %s, and CreateLedger the bookkeeping tables. Any number of
 	// processes may run them at once.
 	CreateEvents, CreateLedger []string
 }
@@ -72,6 +73,8 @@ type Column struct {
 	Unique bool
 	// Required says that a row must be given a value for it.
 	Required bool
+	// Rewrites says that text does not come back as it was given.
+	Rewrites bool
 }
 
 // A Kind says how a JSON value is put to a column.

@@ -23,7 +23,7 @@ func racingWriters(f *fixture, s shape) {
 		for w := range writers {
 			var msgs []weir.Message
 			for _, n := range rand.New(rand.NewPCG(1, uint64(w))).Perm(events) {
-				msgs = append(msgs, log(n, fmt.Sprintf(`{"shared":%d}`, n))[0], log(1000*(w+1)+n, fmt.Sprintf(`%d={"n":%[1]d}`, n))[0])
+				msgs = append(msgs, Messages(n, fmt.Sprintf(`{"shared":%d}`, n))[0], Messages(1000*(w+1)+n, fmt.Sprintf(`%d={"n":%[1]d}`, n))[0])
 			}
 			sink := f.sink(s.Config)
 			running.Go(func() {
@@ -56,7 +56,7 @@ func lostCommit(f *fixture, s shape) {
 	f.URL = proxy.URL
 	sink := f.sink(s.Config)
 	for round := range 2 { // The first loses the commit that creates tables.
-		msgs := log(10*round, fmt.Sprintf(`%d={"n":%[1]d}`, round), `{}`, fmt.Sprintf(`%d={"n":%[1]d}`, round))
+		msgs := Messages(10*round, fmt.Sprintf(`%d={"n":%[1]d}`, round), `{}`, fmt.Sprintf(`%d={"n":%[1]d}`, round))
 		proxy.CutCommit(1)
 		Write(f, sink, msgs, "outage")
 		f.want(`SELECT count(*) FROM t`, fmt.Sprint(4*round))
@@ -72,7 +72,7 @@ func crash(f *fixture) {
 		return // See TestKill in connect/sqlite.
 	}
 	f.exec(`CREATE TABLE t (n int)`)
-	written := f.server.CrashUnder(f, f.sink(sqlsink.Config{}), func(n int) weir.Message { return log(n, fmt.Sprintf(`{"n":%d}`, n))[0] })
+	written := f.server.CrashUnder(f, f.sink(sqlsink.Config{}), func(n int) weir.Message { return Messages(n, fmt.Sprintf(`{"n":%d}`, n))[0] })
 	Eventually(f, "the database answers", func() bool { return f.DB.Ping() == nil })
 	f.want(`SELECT count(*), count(DISTINCT n) FROM t`, fmt.Sprintf("%d|%[1]d", written))
 }

@@ -6,11 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	_ "github.com/ncruces/go-sqlite3/driver"
 
-	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
 	"github.com/weirflow/weir/connect/mysql"
 	"github.com/weirflow/weir/connect/postgres"
@@ -92,18 +90,4 @@ func (f *fixture) exec(statements ...string) {
 func (f *fixture) want(query string, rows ...string) {
 	f.Helper()
 	SameList(f, query, f.Rows(f, query), rows)
-}
-
-var start = time.Date(2026, 1, 2, 3, 4, 5, 678_900_000, time.UTC)
-
-// log returns consecutive messages. An event is a body, after "id=" if it has an EventID.
-func log(from int, events ...string) (msgs []weir.Message) {
-	for i, event := range events {
-		m := weir.Message{ID: weir.ID{Origin: weir.Origin{1}, Offset: uint64(from + i)}, Time: start, Body: []byte(event)}
-		if id, body, ok := strings.Cut(event, "={"); ok {
-			m.EventID, m.Body = id, []byte("{"+body)
-		}
-		msgs = append(msgs, m)
-	}
-	return msgs
 }

@@ -11,16 +11,18 @@ import (
 // formatVersion is that of the bookkeeping tables, which are a stored format:
 //
 //	weir_tables  name → version, scope, filled    a row for each table written to
-//	weir_ledger  scope, id → an Entry, repeats, expires
+//	weir_ledger  scope, id → expires, and an Entry with its repeats, or a receipt
 //	weir_pruned  scope, message                   for each log, the last that was pruned
 //
 // A scope is a random number for one life of a table. Giving the table a new one
 // forgets its entries at once, and leaves them to expire.
 const formatVersion = 1
 
+var bookkeeping = []string{"weir_tables", "weir_ledger", "weir_pruned"}
+
 func isBookkeeping(table string) bool {
 	name := strings.ToLower(table[strings.IndexByte(table, '.')+1:])
-	return slices.Contains([]string{"weir_tables", "weir_ledger", "weir_pruned"}, name)
+	return slices.Contains(bookkeeping, name)
 }
 
 // A ledger is one table's entries, within a transaction.

@@ -19,7 +19,7 @@ type plan struct {
 	upsert bool
 
 	msgs     []weir.Message
-	rows     []row   // By message. A keyed table needs them only for an upsert.
+	rows     []row   // By message. A keyed table needs them only to update.
 	entries  []Entry // By message. Zero for one that needs no entry or was rejected.
 	outcomes weir.Outcomes
 
@@ -64,6 +64,30 @@ func (p *plan) prepare(i int) (err error) {
 // replaces reports whether a message takes the place of a row with its id.
 func (p *plan) replaces(i int) bool { return p.upsert && p.msgs[i].EventID != "" }
 
+// run claims the batch's ids, and makes the writes that are then called for.
+func (p *plan) run(g *ledger, expires int64) (done result, err error) {
+	known, err := g.claim(p.entries, expires)
+	if err != nil {
+		return done, err
+	}
+	pruned, err := g.horizons()
+	if err != nil {
+		return done, err
+	}
+	p.decide(g, known, pruned)
+	if _, err := g.tx.Exec(p.corrections...); err != nil {
+		return done, err
+	}
+	if err := p.apply(g.tx); err != nil {
+		return done, err
+	}
+	done = result{outcomes: p.outcomes, own: p.layout.own}
+	for _, w := range p.writes {
+		done.unmapped = append(done.unmapped, p.rows[w.index].unmapped...)
+	}
+	return done, nil
+}
+
 // decide goes through the batch in order. Known holds the entries that the ids had
 // before it.
 func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons) {
@@ -96,14 +120,4 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons) {
 			p.outcomes[i] = errOtherBody(&p.msgs[i])
 		}
 	}
-}
-
-// result is what Write returns once the plan is committed.
-func (p *plan) result() error {
-	for _, err := range p.outcomes {
-		if err != nil {
-			return p.outcomes
-		}
-	}
-	return nil
 }

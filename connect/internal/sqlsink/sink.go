@@ -4,11 +4,12 @@
 // A write is one transaction. It reads the table's columns, claims each message's
 // id in a ledger, decides from what the ledger had what becomes of each message,
 // and writes the rows. The claim is what keeps two writers from both inserting, so
-// the user's table needs no unique index. A default table has one, and takes
-// messages that have no EventID without the ledger.
+// the user's table needs no unique index. A default table has one, and needs the
+// claims only for upsert.
 package sqlsink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ const maxBody = 32 << 20
 
 var (
 	errNoTable  = errors.New("it does not exist")
-	errNoLedger = errors.New("the table weir_tables does not exist")
+	errNoLedger = errors.New("one of weir_tables, weir_ledger and weir_pruned does not exist")
 )
 
 // A Sink is a [weir.Sink] that writes to one table. It is safe for concurrent use,
@@ -58,31 +59,37 @@ func New(transact Transact, dialect *Dialect, name string, cfg Config) (*Sink, e
 // Write stores msgs in one transaction. If it returns [weir.Outcomes], those with
 // a nil outcome are stored. If it rejects the batch, none is.
 func (s *Sink) Write(ctx context.Context, msgs []weir.Message) error {
-	p, err := s.write(ctx, msgs)
-	switch {
-	case err != nil:
+	done, err := s.write(ctx, msgs)
+	if err != nil {
 		s.hasLedger.Store(false)
 		return fmt.Errorf("%s: table %q: %w", s.name, s.settings.Table, err)
-	case p == nil:
-		return nil
 	}
-	s.wroteOwn.Store(p.layout.own)
-	s.unmapped.add(p)
-	return p.result()
+	s.wroteOwn.Store(done.own)
+	s.unmapped.add(done.unmapped)
+	if slices.ContainsFunc(done.outcomes, func(err error) bool { return err != nil }) {
+		return done.outcomes
+	}
+	return nil
 }
 
-// write returns no plan if the batch needed none.
-func (s *Sink) write(ctx context.Context, msgs []weir.Message) (p *plan, err error) {
+// A result is what holds once a write's transaction has committed.
+type result struct {
+	outcomes weir.Outcomes // May be nil if all are.
+	unmapped []string
+	own      bool
+}
+
+func (s *Sink) write(ctx context.Context, msgs []weir.Message) (done result, err error) {
 	for i := range msgs {
 		if msgs[i].ID == (weir.ID{}) {
-			return nil, weir.Reject(errors.New("a message has no id, so it cannot be told from a repeat"))
+			return done, weir.Reject(errors.New("a message has no id, so it cannot be told from a repeat"))
 		}
 		if n := len(msgs[i].Body); n > maxBody {
-			return nil, weir.Reject(fmt.Errorf("a body of %d bytes is %w: the limit is %d", n, weir.ErrTooLarge, maxBody))
+			return done, weir.Reject(fmt.Errorf("a body of %d bytes is %w: the limit is %d", n, weir.ErrTooLarge, maxBody))
 		}
 	}
 	attempt := func(tx Tx) (err error) {
-		p, err = s.attempt(tx, msgs)
+		done, err = s.attempt(tx, msgs)
 		return err
 	}
 	err = s.transact(ctx, attempt)
@@ -96,7 +103,7 @@ func (s *Sink) write(ctx context.Context, msgs []weir.Message) (p *plan, err err
 			err = s.transact(ctx, attempt)
 		}
 	}
-	return p, err
+	return done, err
 }
 
 // create has a transaction to itself, because MySQL commits at each CREATE.
@@ -112,41 +119,35 @@ func (s *Sink) create(ctx context.Context, script []string) error {
 	})
 }
 
-func (s *Sink) attempt(tx Tx, msgs []weir.Message) (*plan, error) {
+func (s *Sink) attempt(tx Tx, msgs []weir.Message) (done result, err error) {
 	l, err := s.currentLayout(tx)
 	if err != nil {
-		return nil, err
+		return done, err
 	}
-	if l.keyed && !slices.ContainsFunc(msgs, func(m weir.Message) bool { return m.EventID != "" }) {
-		return nil, l.insertEvents(tx, msgs, func(int) bool { return false })
+	if l.keyed && !HasEventIDs(msgs) {
+		return done, l.insertEvents(tx, msgs)
 	}
-
-	p, now := newPlan(l, msgs, s.settings.Upsert), time.Now()
-	g, err := s.openLedger(tx, l)
+	if err := s.checkLedger(tx); err != nil {
+		return done, err
+	}
+	g, err := openLedger(tx, l, !s.settings.Drained)
 	if err != nil {
-		return nil, err
+		return done, err
 	}
-	known, err := g.claim(p.entries, now.Add(s.settings.Window).Unix()+1)
+	now := time.Now()
+	expires := now.Add(s.settings.Window).Unix() + 1
+	if l.keyed && !s.settings.Upsert {
+		done.outcomes, err = l.insertOnce(g, msgs, expires)
+	} else {
+		done, err = newPlan(l, msgs, s.settings.Upsert).run(g, expires)
+	}
 	if err != nil {
-		return nil, err
-	}
-	var pruned horizons
-	if !l.keyed {
-		if pruned, err = g.horizons(); err != nil {
-			return nil, err
-		}
-	}
-	p.decide(g, known, pruned)
-	if _, err := tx.Exec(p.corrections...); err != nil {
-		return nil, err
-	}
-	if err := p.apply(tx); err != nil {
-		return nil, err
+		return done, err
 	}
 	if err := g.noteFilled(); err != nil {
-		return nil, err
+		return done, err
 	}
-	return p, s.pruneIfDue(g, now, len(msgs))
+	return done, s.pruneIfDue(g, now, len(msgs))
 }
 
 func (s *Sink) currentLayout(tx Tx) (*layout, error) {
@@ -165,18 +166,17 @@ func (s *Sink) currentLayout(tx Tx) (*layout, error) {
 	return l, err
 }
 
-func (s *Sink) openLedger(tx Tx, l *layout) (*ledger, error) {
-	if !s.hasLedger.Load() {
-		table, err := tx.Describe("weir_tables")
-		if err != nil {
-			return nil, err
-		}
-		if table == nil {
-			return nil, errNoLedger
-		}
-		s.hasLedger.Store(true)
+func (s *Sink) checkLedger(tx Tx) error {
+	if s.hasLedger.Load() {
+		return nil
 	}
-	return openLedger(tx, l, !s.settings.Drained)
+	for _, name := range bookkeeping {
+		if table, err := tx.Describe(name); table == nil {
+			return cmp.Or(err, errNoLedger)
+		}
+	}
+	s.hasLedger.Store(true)
+	return nil
 }
 
 // pruneIfDue deletes more entries than a write adds, for as long as any have expired.

@@ -83,7 +83,7 @@ func (f *fixture) wantBodies(bodies ...string) {
 
 func defaultTable(f *fixture) {
 	const body = `{"z": 12345678901234567890.10, "a":"é😀 \u0000 ' \\ ?"}`
-	msgs := log(0, body, `e1={}`)
+	msgs := Messages(0, body, `e1={}`)
 	sink := f.sink(sqlsink.Config{Stream: "it's"})
 	Write(f, sink, msgs, "ok")
 	Write(f, sink, msgs, "ok")
@@ -93,16 +93,16 @@ func defaultTable(f *fixture) {
 }
 
 func eventIDs(f *fixture, s shape) {
-	msgs := log(0, `a={"n":1}`, `b={"n":2}`, `a={"n":1}`, `a={"n":3}`, `{"n":4}`, `b={"n":2}`, `b={"n":5}`, `{"n":4}`)
+	msgs := Messages(0, `a={"n":1}`, `b={"n":2}`, `a={"n":1}`, `a={"n":3}`, `{"n":4}`, `b={"n":2}`, `b={"n":5}`, `{"n":4}`)
 	for range 2 { // The second time is a redelivery, to another process.
 		sink := f.sink(s.Config)
 		Write(f, sink, msgs[:5], "[ok ok duplicate rejected ok]")
-		Contains(f, Write(f, sink, msgs[6:7], "[rejected]").Error(), `"b"`, "another body")
+		Contains(f, Write(f, sink, msgs[6:7], "[rejected]"), `"b"`, "another body")
 		Write(f, sink, msgs[5:], "[duplicate rejected ok]")
 		f.wantBodies(`{"n":1}`, `{"n":2}`, `{"n":4}`, `{"n":4}`)
 	}
 	s.Stream = "other"
-	Write(f, f.sink(s.Config), log(10, `a={"n":6}`), "ok")
+	Write(f, f.sink(s.Config), Messages(10, `a={"n":6}`), "ok")
 	f.want(`SELECT count(*) FROM t`, "5")
 }
 
@@ -113,15 +113,15 @@ func oddIDs(f *fixture) {
 		events = append(events, id+"={}")
 	}
 	sink := f.sink(sqlsink.Config{})
-	Write(f, sink, log(0, events...), "ok")
-	Write(f, sink, log(100, events...), "["+strings.Repeat(" duplicate", len(events))[1:]+"]")
+	Write(f, sink, Messages(0, events...), "ok")
+	Write(f, sink, Messages(100, events...), "["+strings.Repeat(" duplicate", len(events))[1:]+"]")
 	f.want(`SELECT count(*) FROM t`, fmt.Sprint(len(events)))
 }
 
 func upsert(f *fixture, s shape) {
 	s.Upsert = true
 	sink := f.sink(s.Config)
-	msgs := log(0, `a={"a":1}`, `a={"a":2}`, `b={"b":1}`, `a={"a":2}`, `{"c":1}`, `a={"a":1}`, `b={"b":2}`, `a={"a":3}`)
+	msgs := Messages(0, `a={"a":1}`, `a={"a":2}`, `b={"b":1}`, `a={"a":2}`, `{"c":1}`, `a={"a":1}`, `b={"b":2}`, `a={"a":3}`)
 	Write(f, sink, msgs[:5], "[ok ok ok duplicate ok]")
 	f.wantBodies(`{"a":2}`, `{"b":1}`, `{"c":1}`)
 	Write(f, sink, msgs[5:], "ok")
@@ -130,9 +130,9 @@ func upsert(f *fixture, s shape) {
 		f.wantBodies(`{"a":3}`, `{"b":2}`, `{"c":1}`)
 	}
 
-	other := log(0, `a={"a":4}`, `b={"b":4}`)
-	other[0].ID.Origin, other[0].Time = weir.Origin{2}, start.Add(-1e9)
-	other[1].ID.Origin, other[1].Time = weir.Origin{2}, start.Add(1e9)
+	other := Messages(0, `a={"a":4}`, `b={"b":4}`)
+	other[0].ID.Origin, other[0].Time = weir.Origin{2}, MessageTime.Add(-1e9)
+	other[1].ID.Origin, other[1].Time = weir.Origin{2}, MessageTime.Add(1e9)
 	Write(f, sink, other, "ok")
 	f.wantBodies(`{"a":3}`, `{"b":4}`, `{"c":1}`)
 }
@@ -140,15 +140,15 @@ func upsert(f *fixture, s shape) {
 func upsertOfExistingRows(f *fixture) {
 	f.exec(`CREATE TABLE t (id bigint PRIMARY KEY, name text, city text)`,
 		`INSERT INTO t VALUES (9007199254740992, 'Ann', 'Oslo'), (9007199254740993, 'Bob', 'Rome'), (3, 'Cy', 'Bern')`)
-	msgs := log(0, `9007199254740993={"id":9007199254740993,"name":"Rob"}`, `3={"id":3,"name":"Cy"}`, `4={"id":4}`, `5={"name":"no id"}`)
-	Contains(f, Write(f, f.sink(sqlsink.Config{Upsert: true}), msgs, "outage").Error(), "$event_id")
+	msgs := Messages(0, `9007199254740993={"id":9007199254740993,"name":"Rob"}`, `3={"id":3,"name":"Cy"}`, `4={"id":4}`, `5={"name":"no id"}`)
+	Contains(f, Write(f, f.sink(sqlsink.Config{Upsert: true}), msgs, "outage"), "$event_id")
 	Write(f, f.sink(sqlsink.Config{Upsert: true, IDPath: "id"}), msgs, "[ok ok ok rejected]")
 	f.want(`SELECT * FROM t ORDER BY id`, "3|Cy|Bern", "4|NULL|NULL", "9007199254740992|Ann|Oslo", "9007199254740993|Rob|Rome")
 }
 
 func replay(f *fixture, s shape) {
 	sink := f.sink(s.Config)
-	msgs := log(0, `a={"n":1}`, `{"n":2}`, `a={"n":1}`, `b={"n":3}`)
+	msgs := Messages(0, `a={"n":1}`, `{"n":2}`, `a={"n":1}`, `b={"n":3}`)
 	Write(f, sink, msgs, "[ok ok duplicate ok]")
 	rewrite := map[string]string{"sqlite": `VACUUM`, "postgres": `VACUUM FULL t`, "mariadb": `ALTER TABLE t FORCE`}[f.name]
 	truncate := map[bool]string{true: `DELETE FROM t`, false: `TRUNCATE t`}[f.name == "sqlite"]
@@ -172,7 +172,7 @@ func replay(f *fixture, s shape) {
 
 // A stream without event ids does not use the ledger, so it does not reset it.
 func sharedDefaultTable(f *fixture) {
-	sink, msgs := f.sink(sqlsink.Config{}), log(0, `a={"n":1}`, `{"n":2}`)
+	sink, msgs := f.sink(sqlsink.Config{Upsert: true}), Messages(0, `a={"n":1}`, `{"n":2}`)
 	Write(f, sink, msgs[:1], "ok")
 	f.exec(`DROP TABLE t`)
 	Write(f, sink, msgs[1:], "ok")
@@ -182,7 +182,7 @@ func sharedDefaultTable(f *fixture) {
 
 func drained(f *fixture) {
 	f.exec(`CREATE TABLE t (n int)`)
-	sink, msgs := f.sink(sqlsink.Config{Drained: true}), log(0, `{"n":1}`, `{"n":2}`)
+	sink, msgs := f.sink(sqlsink.Config{Drained: true}), Messages(0, `{"n":1}`, `{"n":2}`)
 	Write(f, sink, msgs[:1], "ok")
 	f.exec(`DELETE FROM t`)
 	Write(f, sink, msgs, "ok")
@@ -190,10 +190,10 @@ func drained(f *fixture) {
 }
 
 func missingTable(f *fixture) {
-	msgs := log(0, `{"n":1}`, `{"n":2}`)
-	Contains(f, Write(f, f.sink(ownShape.Config), msgs, "outage").Error(), `table "t": it does not exist`)
+	msgs := Messages(0, `{"n":1}`, `{"n":2}`)
+	Contains(f, Write(f, f.sink(ownShape.Config), msgs, "outage"), `table "t": it does not exist`)
 	f.exec(`CREATE TABLE t (n int)`)
-	Contains(f, Write(f, f.sink(ownShape.Config), msgs, "outage").Error(), `no column "body"`)
+	Contains(f, Write(f, f.sink(ownShape.Config), msgs, "outage"), `no column "body"`)
 
 	sink := f.sink(sqlsink.Config{})
 	Write(f, sink, msgs[:1], "ok")
@@ -210,7 +210,7 @@ func window(f *fixture) {
 	for n := range 1200 {
 		events = append(events, fmt.Sprintf(`{"n":%d}`, n))
 	}
-	old := log(0, append(events, `a={"n":-1}`, `a={"n":-1}`)...)
+	old := Messages(0, append(events, `a={"n":-1}`, `a={"n":-1}`)...)
 	sink := f.sink(sqlsink.Config{})
 	Write(f, sink, old[:1201], "ok")
 	Write(f, sink, old[1201:], "[duplicate]")
@@ -218,15 +218,15 @@ func window(f *fixture) {
 
 	sink = f.sink(sqlsink.Config{})
 	for n := range 3 {
-		Write(f, sink, log(2000+n, `{"n":-2}`), "ok")
+		Write(f, sink, Messages(2000+n, `{"n":-2}`), "ok")
 	}
 	f.want(`SELECT count(*) FROM weir_ledger`, "3")
 	f.want(`SELECT max(message) FROM weir_pruned`, old[1201].ID.String())
 	for range 2 {
-		Contains(f, Write(f, sink, old[1199:], "[rejected rejected rejected]").Error(), "older than the window")
+		Contains(f, Write(f, sink, old[1199:], "[rejected rejected rejected]"), "older than the window")
 		Write(f, sink, old[1201:], "[rejected]")
 	}
-	backlog := log(0, `{"n":-3}`) // As old, but of a relay that has been down.
+	backlog := Messages(0, `{"n":-3}`) // As old, but of a relay that has been down.
 	backlog[0].ID.Origin = weir.Origin{2}
 	Write(f, sink, backlog, "ok")
 	f.want(`SELECT count(*) FROM t`, "1205")
@@ -237,20 +237,19 @@ func window(f *fixture) {
 
 func windowOfDefaultTable(f *fixture) {
 	sink := f.sink(sqlsink.Config{})
-	Write(f, sink, log(0, `a={"n":1}`, `b={"n":2}`), "ok")
+	Write(f, sink, Messages(0, `a={"n":1}`, `b={"n":2}`), "ok")
 	f.exec(`DELETE FROM weir_ledger`)
-	Write(f, sink, log(2, `a={"n":1}`), "ok")
-	Write(f, sink, log(3, `c={"n":3}`, `b={"n":4}`), "rejected")
+	Write(f, sink, Messages(2, `a={"n":1}`, `b={"n":4}`), "[duplicate rejected]")
 	f.wantBodies(`{"n":1}`, `{"n":2}`)
-	Write(f, f.sink(sqlsink.Config{Upsert: true}), log(4, `b={"n":4}`), "ok")
+	Write(f, f.sink(sqlsink.Config{Upsert: true}), Messages(4, `b={"n":4}`), "ok")
 	f.wantBodies(`{"n":1}`, `{"n":4}`)
 }
 
 func newerFormat(f *fixture) {
 	sink := f.sink(sqlsink.Config{})
-	Write(f, sink, log(0, `a={}`), "ok")
+	Write(f, sink, Messages(0, `a={}`), "ok")
 	f.exec(`UPDATE weir_tables SET version = 2`)
-	Contains(f, Write(f, sink, log(1, `b={}`), "outage").Error(), "format 2")
+	Contains(f, Write(f, sink, Messages(1, `b={}`), "outage"), "format 2")
 }
 
 func largeBatch(f *fixture, s shape) {
@@ -259,8 +258,11 @@ func largeBatch(f *fixture, s shape) {
 		events = append(events, fmt.Sprintf(`%d={"text":"%*d"}`, n, 10+n%2*500, n))
 	}
 	sink := f.sink(s.Config)
-	Write(f, sink, log(0, events...), "ok")
-	Write(f, sink, log(0, events...), "ok")
+	const from = 3000 // So that the batch spans two blocks of receipts.
+	Write(f, sink, Messages(from+2000, events[2000:2400]...), "ok")
+	Write(f, sink, Messages(from, events...), "ok")
+	Write(f, sink, Messages(from, events...), "ok")
+	Equal(f, "duplicates", strings.Count(Results(sink.Write(f.Context(), Messages(from+2500, events...))), "duplicate"), 2500)
 	f.want(`SELECT count(*) FROM t`, "2500")
 }
 

@@ -25,22 +25,20 @@ type tally struct {
 	other uint64
 }
 
-func (t *tally) add(p *plan) {
+func (t *tally) add(paths []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, w := range p.writes {
-		for _, path := range p.rows[w.index].unmapped {
-			if len(path) > maxUnmappedName {
-				path = strings.ToValidUTF8(path[:maxUnmappedName], "")
-			}
-			switch count := t.named[path]; {
-			case count != nil:
-				*count++
-			case len(t.named) < maxUnmappedNames:
-				t.named[strings.Clone(path)] = new(uint64(1))
-			default:
-				t.other++
-			}
+	for _, path := range paths {
+		if len(path) > maxUnmappedName {
+			path = strings.ToValidUTF8(path[:maxUnmappedName], "")
+		}
+		switch count := t.named[path]; {
+		case count != nil:
+			*count++
+		case len(t.named) < maxUnmappedNames:
+			t.named[strings.Clone(path)] = new(uint64(1))
+		default:
+			t.other++
 		}
 	}
 }

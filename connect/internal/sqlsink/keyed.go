@@ -1,0 +1,114 @@
+package sqlsink
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/weirflow/weir"
+)
+
+var errIgnored = errors.New("a trigger or a conflict clause of the table kept the row out")
+
+// HasEventIDs reports whether any of msgs has one.
+func HasEventIDs(msgs []weir.Message) bool {
+	return slices.ContainsFunc(msgs, func(m weir.Message) bool { return m.EventID != "" })
+}
+
+// insertEvents inserts into a keyed table, and checks that what it passed over is there.
+func (l *layout) insertEvents(tx Tx, msgs []weir.Message) error {
+	if len(msgs) == 0 {
+		return nil
+	}
+	skipped, err := tx.InsertEvents(l.table, l.stream, msgs)
+	if err != nil {
+		return err
+	}
+	_, err = l.sameBodies(tx, pick(msgs, skipped))
+	return err
+}
+
+// insertOnce is insertEvents for messages with EventIDs, which the table's own index
+// keeps to one row each. It returns their outcomes.
+func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir.Outcomes, error) {
+	var firsts, repeats []int
+	seen := make(map[string]struct{}, len(msgs))
+	for i := range msgs {
+		if _, repeat := seen[msgs[i].EventID]; repeat && msgs[i].EventID != "" {
+			repeats = append(repeats, i)
+		} else {
+			firsts, seen[msgs[i].EventID] = append(firsts, i), struct{}{}
+		}
+	}
+	skipped, err := g.tx.InsertEvents(l.table, l.stream, pick(msgs, firsts))
+	if err != nil {
+		return nil, err
+	}
+	inserted := make([]weir.ID, 0, len(firsts))
+	for n, i := range firsts {
+		if len(skipped) > 0 && skipped[0] == n {
+			repeats, skipped = append(repeats, i), skipped[1:]
+		} else {
+			inserted = append(inserted, msgs[i].ID)
+		}
+	}
+	if err := g.addReceipts(inserted, expires); err != nil {
+		return nil, err
+	}
+
+	same, err := l.sameBodies(g.tx, pick(msgs, repeats))
+	if err != nil {
+		return nil, err
+	}
+	outcomes, known := make(weir.Outcomes, len(msgs)), receipts{}
+	for n, i := range repeats {
+		if msgs[i].EventID == "" {
+			continue
+		}
+		switch redelivered, err := known.cover(g, msgs[i].ID); {
+		case err != nil:
+			return nil, err
+		case redelivered:
+		case same[n]:
+			outcomes[i] = weir.ErrDuplicate
+		default:
+			outcomes[i] = errOtherBody(&msgs[i])
+		}
+	}
+	return outcomes, nil
+}
+
+// sameBodies rejects msgs unless each has a row. Of those with an EventID, it says
+// whether the row has their body.
+func (l *layout) sameBodies(tx Tx, msgs []weir.Message) (same []bool, err error) {
+	for chunk := range Chunks(msgs) {
+		id, body := l.columns[l.table.index("id")], "''"
+		if HasEventIDs(chunk) {
+			body = l.columns[l.table.index("body")]
+		}
+		ids, _, bodies := l.dialect.EventColumns(l.stream, chunk)
+		rows, err := tx.Query(l.dialect.build("SELECT " + id + ", " + body + " FROM " + l.table.Name + " WHERE " + id).in(ids).done())
+		if err != nil {
+			return nil, err
+		}
+		stored := make(map[string]string, len(rows))
+		for _, r := range rows {
+			stored[r[0]] = r[1]
+		}
+		for i, id := range ids {
+			body, ok := stored[id]
+			if !ok {
+				return nil, weir.Reject(errIgnored)
+			}
+			same = append(same, body == bodies[i])
+		}
+	}
+	return same, nil
+}
+
+func pick[T any](all []T, indexes []int) []T {
+	picked := make([]T, len(indexes))
+	for n, i := range indexes {
+		picked[n] = all[i]
+	}
+	return picked
+}

@@ -1,0 +1,37 @@
+package postgres_test
+
+import (
+	"context"
+	"log"
+	"os"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/postgres"
+)
+
+func Example() {
+	db, err := postgres.New(postgres.Config{URL: os.Getenv("PG_URL")})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer db.Close()
+	orders, err := db.Sink(postgres.SinkConfig{
+		Table:   "orders",
+		Stream:  "orders",
+		Columns: map[string]string{"customer_id": "customer.id", "extra": "$rest"},
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+
+	err = orders.Write(context.Background(), []weir.Message{{
+		ID:      weir.ID{Origin: weir.NewOrigin()},
+		Time:    time.Now(),
+		EventID: "order-1",
+		Body:    []byte(`{"customer":{"id":7},"total":42}`),
+	}})
+	if err != nil {
+		log.Panic(err)
+	}
+}
