@@ -76,7 +76,7 @@ func storeThroughRelay(ctx context.Context, r *databaseRun) error {
 	if err != nil {
 		return err
 	}
-	want := rig.Counts{Delivered: r.distinct, Duplicates: r.events - r.distinct}
+	want := rig.Counts{Delivered: r.distinct, Duplicate: r.events - r.distinct}
 	return relay.Await(ctx, func() error { return relay.HasCounted(ctx, "orders", want) })
 }
 

@@ -93,7 +93,7 @@ func TestOnAServer(t *testing.T) {
 		Equal(t, "the password is shown", strings.Contains(err, "hunter2"), false)
 
 		d.Exec(t, `CREATE USER limited@'127.0.0.1' IDENTIFIED BY '`+Password+`'`, `GRANT SELECT, INSERT, UPDATE, DELETE, CREATE ON *.* TO limited@'127.0.0.1'`)
-		sink := newSink(t, strings.Replace(d.URL, "weir:", "limited:", 1)+"?lock_wait_timeout=1", SinkConfig{})
+		sink := newSink(t, strings.Replace(d.URL, "weir:", "limited:", 1)+"&lock_wait_timeout=1", SinkConfig{})
 		Write(t, sink, Messages(0, `a={}`), "ok")
 		d.Exec(t, `SET GLOBAL read_only = 1`)
 		Contains(t, Write(t, sink, Messages(1, `b={}`), "outage"), "read-only")

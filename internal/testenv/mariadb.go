@@ -60,7 +60,7 @@ func StartMariaDB(settings ...string) (*Server, error) {
 	}
 	s.command = func() *exec.Cmd { return command(mariadbd, args...) }
 	s.open = func(name string) Database {
-		url := s.url("mysql", name, "")
+		url := s.url("mysql", name, "tls=false") // A Proxy must see the statements.
 		return Database{URL: url, DB: OpenMySQL(url)}
 	}
 	return s.install(command("mariadb-install-db", append(files, "--auth-root-authentication-method=normal", "--skip-test-db")...), "weir")

@@ -56,7 +56,7 @@ func (r *Relay) Request(ctx context.Context, method, path string, body io.Reader
 var client = http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
 
 // Counts are what a relay reports for a sink.
-type Counts struct{ Delivered, Duplicates int }
+type Counts struct{ Delivered, Duplicate int }
 
 // HasCounted checks the counts of a stream's only sink.
 func (r *Relay) HasCounted(ctx context.Context, stream string, want Counts) error {

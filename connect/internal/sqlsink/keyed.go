@@ -2,7 +2,6 @@ package sqlsink
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/weirflow/weir"
 )
@@ -11,7 +10,12 @@ var errIgnored = errors.New("a trigger or a conflict clause of the table kept th
 
 // HasEventIDs reports whether any of msgs has one.
 func HasEventIDs(msgs []weir.Message) bool {
-	return slices.ContainsFunc(msgs, func(m weir.Message) bool { return m.EventID != "" })
+	for i := range msgs {
+		if msgs[i].EventID != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // insertEvents inserts into a keyed table, and checks that what it passed over is there.
