@@ -55,6 +55,10 @@ func createWriter(fsys disk.FS, dir string, header segmentHeader, now int64) (*w
 	}, nil
 }
 
+// keepCached is how much of a segment stays in the page cache, for readers that are
+// keeping up. Without a limit a flood would push everything else out of memory.
+const keepCached = 8 << 20
+
 var zeros [16 << 10]byte
 
 // allocate takes space for the next commit, and up to spare bytes ahead, in
@@ -67,6 +71,9 @@ func (w *writer) allocate(commit, spare int64) error {
 	overwrite := max(commit, w.lastCommit) < smallCommit
 	if overwrite {
 		step = min(step, maxZeroStep)
+	}
+	if old := w.synced.Byte - keepCached; old > 0 {
+		w.file.Uncache(old)
 	}
 	end := max(w.synced.Byte+commit, w.allocated+step)
 	err := w.file.Allocate(w.allocated, end-w.allocated)

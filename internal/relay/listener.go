@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,9 +19,11 @@ const (
 	patience = 500 * time.Millisecond
 	// fairRate is the pace, in bytes a second, at which a body keeps nobody waiting.
 	fairRate = 8 << 10
-	// A body is given up on after a silence, or when it has taken too long in all.
-	bodySilence = 30 * time.Second
-	bodyTime    = 15 * time.Minute
+	// A client is given up on after a silence, or when a body has taken too long in all.
+	headerSilence = 30 * time.Second // on a new connection
+	idleSilence   = 5 * time.Minute
+	bodySilence   = 30 * time.Second
+	bodyTime      = 15 * time.Minute
 )
 
 // A listener limits connections. At the limit a newcomer takes the place of the
@@ -43,10 +46,27 @@ func listen(address string) (*listener, error) {
 	return &listener{Listener: inner, limit: maxConnections, conns: map[*conn]struct{}{}}, nil
 }
 
+// A conn's times are from [clock], and are zero while the relay is not waiting for
+// its client. One sweep a second enforces them all, which costs much less than
+// setting the socket's deadline several times a request.
 type conn struct {
 	*net.TCPConn
-	// awaited is since when the relay has been waiting for the client, or nil.
-	awaited atomic.Pointer[time.Time]
+	awaited, expires atomic.Int64
+}
+
+var started = time.Now()
+
+// clock is monotonic, and never zero.
+func clock() time.Duration { return time.Since(started) + 1 }
+
+func (c *conn) await(since, until time.Duration) {
+	c.awaited.Store(int64(since))
+	c.expires.Store(int64(until))
+}
+
+func (c *conn) awaitFor(silence time.Duration) {
+	now := clock()
+	c.await(now, now+silence)
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -85,10 +105,10 @@ func (l *listener) admit(newcomer *conn) bool {
 // evictIdlest needs mu.
 func (l *listener) evictIdlest() bool {
 	var idlest *conn
-	longest := time.Now().Add(-patience)
+	longest := int64(clock() - patience)
 	for c := range l.conns {
-		if since := c.awaited.Load(); since != nil && since.Before(longest) {
-			idlest, longest = c, *since
+		if since := c.awaited.Load(); since != 0 && since < longest {
+			idlest, longest = c, since
 		}
 	}
 	if idlest != nil {
@@ -106,13 +126,27 @@ func (l *listener) evictIdle() {
 	}
 }
 
+// expire fails the reads and writes that have waited too long, as of now.
+func (l *listener) expire(now time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for c := range l.conns {
+		if expires := c.expires.Load(); expires != 0 && expires < int64(now) {
+			_ = c.SetReadDeadline(started)
+			_ = c.SetWriteDeadline(time.Now().Add(patience / 2)) // Time to say why.
+		}
+	}
+}
+
 // track is the server's ConnState hook.
 func (l *listener) track(nc net.Conn, state http.ConnState) {
 	switch c := nc.(*conn); state {
-	case http.StateNew, http.StateIdle:
-		c.awaited.Store(new(time.Now()))
+	case http.StateNew:
+		c.awaitFor(headerSilence)
+	case http.StateIdle:
+		c.awaitFor(idleSilence)
 	case http.StateActive:
-		c.awaited.Store(nil)
+		c.await(0, 0)
 	case http.StateClosed, http.StateHijacked:
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -132,21 +166,21 @@ func connOf(req *http.Request) *conn { return req.Context().Value(connKey{}).(*c
 type paced struct {
 	body  io.Reader
 	conn  *conn
-	began time.Time
+	began time.Duration
 	read  int
 }
 
 func pacedBody(req *http.Request) io.Reader {
-	return &paced{body: req.Body, conn: connOf(req), began: time.Now()}
+	return &paced{body: req.Body, conn: connOf(req), began: clock()}
 }
 
 func (p *paced) Read(b []byte) (int, error) {
-	now := time.Now()
+	now := clock()
 	earned := time.Duration(p.read/fairRate) * time.Second
-	p.conn.awaited.Store(new(p.began.Add(min(earned, now.Sub(p.began)))))
-	defer p.conn.awaited.Store(nil)
-	if err := p.conn.SetReadDeadline(now.Add(min(bodySilence, bodyTime-now.Sub(p.began)))); err != nil {
-		return 0, err
+	p.conn.await(min(p.began+earned, now), min(now+bodySilence, p.began+bodyTime))
+	defer p.conn.await(0, 0)
+	if now > p.began+bodyTime {
+		return 0, os.ErrDeadlineExceeded
 	}
 	n, err := p.body.Read(b)
 	p.read += n

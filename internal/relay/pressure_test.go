@@ -118,6 +118,8 @@ func TestSilentClientsHoldNobodyUp(t *testing.T) {
 	Equal(t, "answer to one that is cut short", answerOn(silent[1]), 400)
 	Equal(t, "answer to one that announces too much", answerOn(f.begin(32<<20+1, "")), 413)
 	SameList(t, "events", f.delivered("s"), append(events, a))
+	f.relay.listener.expire(clock() + bodySilence)
+	Equal(t, "answer to one that stays silent", answerOn(silent[2]), 408)
 }
 
 func TestANewcomerTakesThePlaceOfTheIdlestConnection(t *testing.T) {

@@ -40,14 +40,12 @@ func (r *Relay) serve(ctx context.Context) error {
 			}
 			routes.ServeHTTP(w, req)
 			// What remains is up to the client: to finish its body, and take the answer.
-			connOf(req).awaited.Store(new(time.Now()))
+			connOf(req).awaitFor(bodySilence)
 		}),
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       5 * time.Minute,
-		MaxHeaderBytes:    16 << 10,
-		ConnContext:       withConn,
-		ConnState:         r.listener.track,
-		ErrorLog:          slog.NewLogLogger(r.log.Handler(), slog.LevelWarn),
+		MaxHeaderBytes: 16 << 10,
+		ConnContext:    withConn,
+		ConnState:      r.listener.track,
+		ErrorLog:       slog.NewLogLogger(r.log.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(r.listener) }()

@@ -10,8 +10,9 @@ import (
 	"github.com/weirflow/weir/deliver"
 )
 
-// watch samples rates each second, logs changes of state, and tries again to
-// open broken streams. An outage is thus a few lines, however long it lasts.
+// watch does what is due each second: it gives up on silent clients, samples rates,
+// logs changes of state, and tries again to open broken streams. An outage is thus a
+// few lines of log, however long it lasts.
 func (r *Relay) watch(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
@@ -21,6 +22,7 @@ func (r *Relay) watch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		r.listener.expire(clock())
 		for _, s := range r.openStreams() {
 			r.observe(s)
 		}

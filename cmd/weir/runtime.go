@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+// tuneRuntime suits Go's runtime to a relay, where the environment does not say otherwise.
+func tuneRuntime(ctx context.Context, budget int64) {
+	if os.Getenv("GOMAXPROCS") == "" {
+		// A goroutine in fsync holds its share of the processors for a while, and a
+		// journal and a sink are nearly always in one.
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
+	}
+	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(400)
+		go limitGarbage(ctx, budget)
+	}
+}
+
+// limitGarbage has the collector keep the process near its budget. The limit
+// stays clear of what is really in use, or the collector would never rest.
+func limitGarbage(ctx context.Context, budget int64) {
+	const overhead = 12 << 20
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	for tick := time.Tick(250 * time.Millisecond); ctx.Err() == nil; <-tick {
+		metrics.Read(samples)
+		used := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+		debug.SetMemoryLimit(max(budget-budget/8, used+used/8) + overhead)
+	}
+}
