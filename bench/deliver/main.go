@@ -10,5 +10,7 @@ func cases(quick bool) ([]measure.Case, error) {
 	return []measure.Case{
 		postgresCase(quick),
 		inboxCase(quick),
+		stuckKeyCase(quick),
+		adaptiveCase(quick),
 	}, nil
 }
