@@ -28,6 +28,7 @@ type pace struct {
 	handler     bool
 	concurrency *limit.Concurrency
 	cap         *limit.Rate // nil without Config.Rate
+	ceiling     ceiling
 	throttle    throttle
 	batch       weir.Size
 	grown       int // full batches since the last change
@@ -59,6 +60,9 @@ func newPace(cfg Config, handler bool) (p pace, err error) {
 
 func (p *pace) isDown() bool { return p.failures >= downAfter }
 
+// allows reports whether another write may join so many.
+func (p *pace) allows(writes int) bool { return writes < p.cfg.Concurrency && p.ceiling.allows(writes) }
+
 // delay returns how long until a write of so many messages may begin.
 func (p *pace) delay(now time.Time, count int) time.Duration {
 	wait := p.throttle.delay()
@@ -79,8 +83,8 @@ func (p *pace) begin(w *write) {
 	}
 }
 
-// end learns from a write.
-func (p *pace) end(w *write, v verdict) {
+// end learns from a write, which leaves others in flight.
+func (p *pace) end(w *write, v verdict, others int) {
 	now := time.Now()
 	failed := v.failure != nil && !v.excused
 	switch {
@@ -103,9 +107,15 @@ func (p *pace) end(w *write, v verdict) {
 		if p.failures, p.cause = 0, nil; v.succeeded {
 			p.successes++
 			p.throttle.succeed(now)
+			if p.ceiling.height > 0 {
+				p.ceiling.succeed(p.concurrency.Stats().Limit)
+			}
 		}
 	case failed:
 		_, busy := weir.RetryAfter(v.failure)
+		if busy {
+			p.ceiling.refuse(others)
+		}
 		if busy && p.failures == 0 && now.Sub(w.began) < promptRefusal {
 			p.throttle.refuse(now, p.concurrency.Stats().Limit == 1 || len(w.parts) == 1 && p.cfg.Order == InOrder)
 		}

@@ -56,6 +56,24 @@ func TestConcurrencyFollowsTheSinksCapacity(t *testing.T) {
 	})
 }
 
+func TestRefusalsByChanceDoNotStopConcurrency(t *testing.T) {
+	for _, fault := range []error{weir.Busy(0, nil), errServer} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int64
+			d, _ := start(t, &flood{}, deliver.Handler(func(context.Context, weir.Message) error {
+				if time.Sleep(200 * time.Millisecond); calls.Add(1)%20 == 0 {
+					return fault
+				}
+				return nil
+			}), deliver.Config{Order: deliver.ByKey, Concurrency: 50})
+			time.Sleep(2 * time.Minute)
+			if rate, _ := measure(d, time.Minute); rate < 8*5 {
+				t.Errorf("%v one time in twenty: %.0f a second, which is under eight at once", fault, rate)
+			}
+		})
+	}
+}
+
 func TestRateFollowsTheSinksLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		allowed := must(limit.NewRate(limit.RateConfig{PerSecond: 200}))
@@ -66,7 +84,7 @@ func TestRateFollowsTheSinksLimit(t *testing.T) {
 			return nil
 		}), deliver.Config{})
 		time.Sleep(time.Minute)
-		if rate, retries := measure(d, time.Minute); rate < 100 || retries > 0.01 {
+		if rate, retries := measure(d, time.Minute); rate < 140 || retries > 0.01 {
 			t.Errorf("%.0f a second of 200, with %.3f retries each", rate, retries)
 		}
 	})

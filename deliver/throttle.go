@@ -7,8 +7,13 @@ import (
 	"github.com/weirflow/weir/limit"
 )
 
-// calmAfter is how long without a refusal ends the throttling.
-const calmAfter = time.Minute
+const (
+	// calmAfter is how long without a refusal ends the throttling.
+	calmAfter = time.Minute
+	// holdAfterRefusal keeps the rate from climbing straight back, since each refusal costs a pause.
+	holdAfterRefusal = 8 * time.Second
+	throttleWindow   = 100
+)
 
 // A throttle finds the rate of writes that a sink allows. It is for a sink that
 // keeps answering busy, between successes, when concurrency cannot go lower; any
@@ -19,6 +24,7 @@ type throttle struct {
 	// The present spell of refusals.
 	first, last         time.Time
 	refusals, successes int
+	judgeBy             int // the count of successes that closes the window with the last refusal in it
 }
 
 func (t *throttle) delay() time.Duration {
@@ -38,8 +44,11 @@ func (t *throttle) succeed(now time.Time) {
 	if t.successes++; t.rate == nil {
 		return
 	}
-	if t.rate.Record(nil); now.Sub(t.last) > calmAfter {
+	switch calm := now.Sub(t.last); {
+	case calm > calmAfter:
 		*t = throttle{}
+	case calm > holdAfterRefusal || t.successes <= t.judgeBy:
+		t.rate.Record(nil)
 	}
 }
 
@@ -51,6 +60,7 @@ func (t *throttle) refuse(now time.Time, serial bool) {
 	t.last = now
 	if t.refusals++; t.rate != nil {
 		t.rate.Record(weir.Busy(0, nil))
+		t.judgeBy = t.successes + throttleWindow
 		return
 	}
 	// Refusals that are rare cost less than holding back would.
@@ -59,7 +69,7 @@ func (t *throttle) refuse(now time.Time, serial bool) {
 		// The floor is what it did unthrottled, in case the refusals have nothing to
 		// do with the rate. The settings are valid for any positive one.
 		t.rate, _ = limit.NewAdaptiveRate(limit.AdaptiveRateConfig{
-			Initial: achieved, Min: achieved, Max: achieved * 1000, HighErrors: 0.015, LowErrors: 0.005,
+			Initial: achieved, Min: achieved, Max: achieved * 1000, Window: throttleWindow, HighErrors: 0.009, LowErrors: 0.005,
 		})
 	}
 }
