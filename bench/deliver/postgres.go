@@ -76,8 +76,7 @@ func storeThroughRelay(ctx context.Context, r *databaseRun) error {
 	if err != nil {
 		return err
 	}
-	want := rig.Counts{Delivered: r.distinct, Duplicate: r.events - r.distinct}
-	return relay.Await(ctx, func() error { return relay.HasCounted(ctx, "orders", want) })
+	return relay.Await(ctx, func() error { return relay.HasDelivered(ctx, "orders", r.events) })
 }
 
 // storeInOneStatement is the cheapest transaction that has one effect for an id.

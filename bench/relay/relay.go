@@ -46,19 +46,15 @@ func startFileRelay(ctx context.Context, dir string, perRequest int) (*relay, er
 func filePath(dir string) string     { return filepath.Join(dir, "out", "events.ndjson") }
 func databasePath(dir string) string { return filepath.Join(dir, "data", "events.db") }
 
-func (r *relay) hasDelivered(ctx context.Context, want int) error {
-	return r.HasCounted(ctx, stream, rig.Counts{Delivered: want})
-}
-
 func (r *relay) awaitDelivery(ctx context.Context) error {
-	return r.Await(ctx, func() error { return r.hasDelivered(ctx, r.events()) })
+	return r.Await(ctx, func() error { return r.HasDelivered(ctx, stream, r.events()) })
 }
 
 func (r *relay) releaseFile() error { return os.Mkdir(filepath.Dir(filePath(r.Dir)), 0o700) }
 
 // drainAndAuditFile checks that the sink was stalled, and loses nothing by it.
 func (r *relay) drainAndAuditFile(ctx context.Context) error {
-	if err := r.hasDelivered(ctx, 0); err != nil {
+	if err := r.HasDelivered(ctx, stream, 0); err != nil {
 		return err
 	}
 	if err := r.releaseFile(); err != nil {

@@ -109,7 +109,7 @@ func (r *relay) sendWhileLocked(ctx context.Context, events int) error {
 	if err := r.send(ctx, r.Addr, events); err != nil {
 		return err
 	}
-	return r.hasDelivered(ctx, delivered)
+	return r.HasDelivered(ctx, stream, delivered)
 }
 
 // weirRestart is the time from starting a killed relay until it is ready and has

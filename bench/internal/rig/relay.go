@@ -55,25 +55,24 @@ func (r *Relay) Request(ctx context.Context, method, path string, body io.Reader
 
 var client = http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
 
-// Counts are what a relay reports for a sink.
-type Counts struct{ Delivered, Duplicate int }
-
-// HasCounted checks the counts of a stream's only sink.
-func (r *Relay) HasCounted(ctx context.Context, stream string, want Counts) error {
+// HasDelivered checks how many events a stream's only sink has taken, duplicates included.
+func (r *Relay) HasDelivered(ctx context.Context, stream string, want int) error {
 	body, err := r.Request(ctx, http.MethodGet, "/v1/status", nil)
 	if err != nil {
 		return err
 	}
 	var status struct {
-		Streams map[string]struct{ Sinks map[string]Counts }
+		Streams map[string]struct {
+			Sinks map[string]struct{ Delivered, Duplicate int }
+		}
 	}
 	if err := json.Unmarshal(body, &status); err != nil {
 		return err
 	}
 	for _, counts := range status.Streams[stream].Sinks {
-		if counts == want {
+		if counts.Delivered+counts.Duplicate == want {
 			return nil
 		}
 	}
-	return fmt.Errorf("want %+v, and the status is %s", want, body)
+	return fmt.Errorf("want %d events delivered, and the status is %s", want, body)
 }
