@@ -17,12 +17,20 @@ type backlog[T any] struct {
 
 // newBacklog subscribes to p, and has c fill the backlog from it.
 func newBacklog[T any](c *crew, p Publisher[T], cfg queue.Config[T]) (*backlog[T], error) {
+	ctx, discard := discarding[T](c.ctx)
+	onDrop := cfg.OnDrop
+	cfg.OnDrop = func(item T) {
+		if onDrop != nil {
+			onDrop(item)
+		}
+		_ = discard(item) // The next Done repeats a commit that failed, and reports it.
+	}
 	q, err := queue.New(cfg)
 	if err != nil {
 		return nil, err
 	}
 	b := &backlog[T]{Queue: q, ended: make(chan struct{})}
-	upstream := open(c.ctx, p)
+	upstream := open(ctx, p)
 	c.start(func() error {
 		return upstream(func(item T) error { return q.Put(c.ctx, item) })
 	}, func(err error) {

@@ -12,7 +12,8 @@ import (
 // Buffer reads p on a goroutine of its own into a queue, one for each
 // subscriber. Under [queue.Block] that lets p run ahead by the queue's
 // capacity. Under a dropping policy p is never held back, and cfg.OnDrop sees
-// what is lost. An error from p follows the items that are queued.
+// what is lost; a [Delivery] that is dropped is then done. An error from p
+// follows the items that are queued.
 func Buffer[T any](p Publisher[T], cfg queue.Config[T]) Publisher[T] {
 	return queued(p, cfg, func(ctx context.Context, q *backlog[T], emit func(T) error) error {
 		for {
@@ -50,8 +51,8 @@ type BatchConfig[T any] struct {
 }
 
 // Batch groups items into slices, which are never empty and are the
-// subscriber's to keep. It reads ahead by one batch and an item. When p ends, even with an
-// error, what has been gathered is published first.
+// subscriber's to keep. It reads ahead by one batch and an item. When p ends,
+// even with an error, what has been gathered is published first.
 func Batch[T any](p Publisher[T], cfg BatchConfig[T]) Publisher[[]T] {
 	if cfg.Count < 0 || cfg.Bytes < 0 || cfg.Linger < 0 {
 		return invalid[[]T]("Batch: Count is %d, Bytes is %d and Linger is %v: none may be negative", cfg.Count, cfg.Bytes, cfg.Linger)

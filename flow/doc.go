@@ -9,7 +9,8 @@
 //
 //   - Nothing runs until it is subscribed to, and each subscription runs the
 //     whole chain for itself. To share one run, submit it to a [Multicast].
-//   - A pipeline is attached to its source when Subscribe returns.
+//   - A pipeline is attached to a Multicast, or a publisher of another package,
+//     when Subscribe returns. The From functions may start a little later.
 //   - Reading ahead is bounded: by one item, so that the end of a stream is
 //     seen without demand, plus what each operator documents, plus 256 from a
 //     publisher of another package. Cancelling discards what was read ahead.

@@ -22,10 +22,12 @@ func Throttle[T any](p Publisher[T], rate *limit.Rate, weight func(T) int) Publi
 
 // Retry subscribes to p again when it fails, as often and as soon as policy
 // allows over the life of the subscription. If p starts over, items repeat.
-// Neither a panic nor a failure downstream of Retry is retried.
+// Neither a panic nor a failure downstream of Retry is retried. Nor is a failure
+// that lost a [Delivery] on its way here, since [FromSource] would go on without it.
 func Retry[T any](p Publisher[T], policy limit.Retry) Publisher[T] {
-	return crewed(func(ctx context.Context, c *crew) feed[T] {
-		first := open(c.ctx, p)
+	return crewed(func(_ context.Context, c *crew) feed[T] {
+		ctx, deliveries := withCustody(c.ctx)
+		first := open(ctx, p)
 		return func(emit func(T) error) error {
 			var final error // Hidden from policy, which would retry it.
 			err := policy.Do(ctx, func(ctx context.Context) error {
@@ -34,10 +36,13 @@ func Retry[T any](p Publisher[T], policy limit.Retry) Publisher[T] {
 					upstream = open(ctx, p)
 				}
 				err := upstream(func(item T) error {
+					if d, ok := asDelivery(item); ok {
+						deliveries.release(d)
+					}
 					final = emit(item)
 					return final
 				})
-				if _, panicked := errors.AsType[*PanicError](err); panicked || final != nil {
+				if _, panicked := errors.AsType[*PanicError](err); panicked || final != nil || deliveries.held.Load() > 0 {
 					final = err
 					return nil
 				}

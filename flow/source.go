@@ -10,9 +10,13 @@ import (
 
 // A Delivery is a run of messages that is not committed until it is done.
 //
-// Operators may filter or replace its Messages, and reorder deliveries. But one
-// that is discarded is never done, so nothing after it in its partition is
-// committed, and all of that is delivered again after a restart.
+// Operators may filter or replace its Messages, and reorder deliveries. One that
+// [Filter], [Sample] or a dropping [Buffer] discards is done, unless it reached
+// them through a [Multicast], a channel or a Subscriber, and so may be shared.
+//
+// Whoever else drops a delivery, or a value that holds one, must call Done.
+// Otherwise nothing after it in its partition is committed, and all of that is
+// delivered again after a restart.
 type Delivery struct {
 	weir.Run
 	debt *debt
@@ -20,7 +24,8 @@ type Delivery struct {
 
 // FromSource publishes the runs of src, each within limit, and completes at
 // [io.EOF]. It commits nothing until [Delivery.Done] is called, and does not
-// retry: the deliver package has the full path from a source to a sink.
+// retry: the deliver package has the full path from a source to a sink. A run is
+// published once, so a later subscription goes on from where the last stopped.
 //
 // Call it once for a source. Several subscribers share the runs between them.
 func FromSource(src weir.Source, limit weir.Size) Publisher[Delivery] {
@@ -111,8 +116,15 @@ type debt struct {
 	account *account
 	end     uint64
 	newer   *debt
+	holder  *custody // The furthest upstream of those that hold it.
 	done    bool
 	due     bool // Every older debt is done.
+}
+
+// moveTo takes d out of each custody upstream of holder, or of all if that is nil.
+func (d *debt) moveTo(holder *custody) {
+	d.holder.add(-1, holder)
+	d.holder = holder
 }
 
 func (l *ledger) fetch(ctx context.Context, limit weir.Size) (Delivery, error) {
@@ -132,7 +144,8 @@ func (l *ledger) fetch(ctx context.Context, limit weir.Size) (Delivery, error) {
 		a = &account{ledger: l, lease: run.Lease}
 		l.accounts[run.Lease.Partition] = a
 	}
-	d := &debt{account: a, end: run.Messages[len(run.Messages)-1].Offset + 1, due: a.newest == nil}
+	d := &debt{account: a, end: run.Messages[len(run.Messages)-1].Offset + 1, due: a.newest == nil, holder: custodyOf(ctx)}
+	d.holder.add(1, nil)
 	if !d.due {
 		a.newest.newer = d
 	}
@@ -145,6 +158,7 @@ func (l *ledger) settle(d *debt) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	d.done = true
+	d.moveTo(nil)
 	for a := d.account; d.due && d.done; {
 		a.next, a.uncommitted = d.end, true
 		newer := d.newer

@@ -137,10 +137,10 @@ func TestToSinkCommitsOnlyWhatWasWritten(t *testing.T) {
 	})
 }
 
-func TestADiscardedDeliveryLeaksNothing(t *testing.T) {
+func TestADeliveryThatIsNeverDoneLeaksNothing(t *testing.T) {
 	const runs = 200_000
 	src := &memorySource{length: runs, end: io.EOF}
-	deliveries := flow.FromSource(src, weir.Size{Count: 1, Bytes: 1})
+	runsOfOne := flow.FromSource(src, weir.Size{Count: 1, Bytes: 1})
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -148,12 +148,16 @@ func TestADiscardedDeliveryLeaksNothing(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	before := heap()
-	kept := flow.Filter(deliveries, func(d flow.Delivery) bool { return d.Messages[0].Offset > 0 })
-	wantErr(t, flow.ForEach(t.Context(), kept, func(ctx context.Context, d flow.Delivery) error { return d.Done(ctx) }), nil)
+	wantErr(t, flow.ForEach(t.Context(), runsOfOne, func(ctx context.Context, d flow.Delivery) error {
+		if d.Messages[0].Offset == 0 {
+			return nil
+		}
+		return d.Done(ctx)
+	}), nil)
 	if grown := heap() - before; grown > runs*8 {
 		t.Errorf("the heap grew by %d bytes over %d runs", grown, runs)
 	}
-	runtime.KeepAlive(deliveries)
+	runtime.KeepAlive(runsOfOne)
 	wantItems(t, src.commits, nil)
 }
 
@@ -198,4 +202,13 @@ func TestClosingASourceEndsAWaitingFetch(t *testing.T) {
 		_, err := src.Fetch(t.Context(), inTwos)
 		wantErr(t, err, weir.ErrClosed)
 	})
+}
+
+// Any other error from a source invites another Fetch, and a failed stream never recovers.
+func TestASourceWhoseStreamFailedIsClosed(t *testing.T) {
+	src := must(flow.ToSource(messages(countThen(0, errBoom)), queue.Config[weir.Message]{}))
+	defer src.Close()
+	_, err := src.Fetch(t.Context(), inTwos)
+	wantErr(t, err, errBoom)
+	wantErr(t, err, weir.ErrClosed)
 }

@@ -1,8 +1,8 @@
 package flow
 
 import (
-	"cmp"
 	"context"
+	"fmt"
 	"io"
 
 	"github.com/weirflow/weir"
@@ -32,14 +32,20 @@ func ToSource(p Publisher[weir.Message], cfg queue.Config[weir.Message]) (*Sourc
 }
 
 // Fetch numbers the messages from zero, and gives an ID to those that have none.
-// After the last, it returns the stream's error, or [io.EOF] if it completed.
+// After the last, it returns [io.EOF] if the stream completed. If it failed, the
+// error wraps the stream's, and [weir.ErrClosed] since trying again cannot help.
 func (s *Source) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 	msgs, err := s.backlog.TakeBatch(ctx, nil, queue.BatchLimit{Count: max(limit.Count, 1), Bytes: max(limit.Bytes, 1)})
-	if s.crew.ctx.Err() != nil {
+	switch {
+	case s.crew.ctx.Err() != nil:
 		return weir.Run{}, weir.ErrClosed
-	}
-	if err != nil {
-		return weir.Run{}, cmp.Or(s.backlog.outcome(ctx, err), io.EOF)
+	case err == nil:
+	case ctx.Err() != nil:
+		return weir.Run{}, context.Cause(ctx)
+	case s.backlog.err != nil:
+		return weir.Run{}, fmt.Errorf("flow: the source is %w, as its stream failed: %w", weir.ErrClosed, s.backlog.err)
+	default:
+		return weir.Run{}, io.EOF
 	}
 	for i := range msgs {
 		if msgs[i].ID == (weir.ID{}) {

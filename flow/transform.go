@@ -18,15 +18,20 @@ func Map[In, Out any](p Publisher[In], fn func(context.Context, In) (Out, error)
 	})
 }
 
-// Filter publishes the items for which keep is true.
+// Filter publishes the items for which keep is true. A [Delivery] that it
+// leaves out is done.
 func Filter[T any](p Publisher[T], keep func(T) bool) Publisher[T] {
-	return operator(p, func(_ context.Context, upstream feed[T], emit func(T) error) error {
-		return upstream(func(item T) error {
-			if !keep(item) {
-				return nil
-			}
-			return emit(item)
-		})
+	return stage[T](func(ctx context.Context) feed[T] {
+		ctx, discard := discarding[T](ctx)
+		upstream := open(ctx, p)
+		return func(emit func(T) error) error {
+			return upstream(func(item T) error {
+				if !keep(item) {
+					return discard(item)
+				}
+				return emit(item)
+			})
+		}
 	})
 }
 
