@@ -19,6 +19,7 @@ type AdaptiveRateConfig struct {
 
 	// A window closes after Window outcomes (100), or with the first outcome
 	// after Interval (1 s), so that a low rate is judged often enough to recover.
+	// In light traffic, time does not close one that a single failure would condemn.
 	Window   int
 	Interval time.Duration
 
@@ -47,6 +48,9 @@ type AdaptiveRate struct {
 // inUse is the share of a limit that callers must use before it is raised.
 // Success at a fraction of the limit says nothing about going beyond it.
 const inUse = 0.75
+
+// lightUse is the share of a rate under which callers are nowhere near it.
+const lightUse = 0.25
 
 // NewAdaptiveRate returns a limiter at its initial rate.
 func NewAdaptiveRate(cfg AdaptiveRateConfig) (*AdaptiveRate, error) {
@@ -112,10 +116,17 @@ func (a *AdaptiveRate) Record(err error) {
 		a.failures++
 	}
 	now := a.rate.clock.now()
-	if elapsed := now - a.opened; a.outcomes >= a.cfg.Window || elapsed >= a.cfg.Interval {
+	if elapsed := now - a.opened; a.outcomes >= a.cfg.Window || elapsed >= a.cfg.Interval && !a.tooFewToTell() {
 		a.judge(elapsed)
 		a.opened, a.outcomes, a.failures = now, 0, 0
 	}
+}
+
+// tooFewToTell reports whether one failure in light traffic would cut the rate.
+// An unused rate does not grow back, so such cuts would add up to the minimum.
+func (a *AdaptiveRate) tooFewToTell() bool {
+	light := a.use.taken <= lightUse*a.use.offered
+	return light && a.failures == 1 && a.cfg.HighErrors*float64(a.outcomes) < 1
 }
 
 func (a *AdaptiveRate) judge(elapsed time.Duration) {

@@ -115,3 +115,35 @@ func TestAdaptiveRateConfig(t *testing.T) {
 		"Decrease < 1":            errOf(limit.NewAdaptiveRate(config{Decrease: 2})),
 	})
 }
+
+func TestDuplicatesAndOversizedRequestsAreNotFailures(t *testing.T) {
+	for _, result := range []error{weir.Outcomes{nil, weir.ErrDuplicate}, weir.ErrDuplicate, weir.ErrTooLarge} {
+		synctest.Test(t, func(t *testing.T) {
+			a := must(limit.NewAdaptiveRate(limit.AdaptiveRateConfig{}))
+			for range 1000 {
+				a.Record(result)
+			}
+			want(t, "the rate after "+result.Error(), a.Stats().PerSecond, 100)
+		})
+	}
+}
+
+func TestRareFailuresDoNotWearDownAQuietRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := must(limit.NewAdaptiveRate(limit.AdaptiveRateConfig{}))
+		record := func(err error) {
+			time.Sleep(time.Second)
+			a.Record(err)
+		}
+		for range 20 {
+			record(weir.Busy(0, nil))
+			for range 49 {
+				record(nil)
+			}
+		}
+		want(t, "the rate after 2% failures", a.Stats().PerSecond, 100)
+		record(weir.Busy(0, nil))
+		record(weir.Busy(0, nil))
+		want(t, "the rate after two in a row", a.Stats().PerSecond, 80)
+	})
+}

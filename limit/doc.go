@@ -9,8 +9,9 @@
 // Everything is safe for concurrent use, and nothing starts a goroutine.
 //
 // The adaptive limiters learn from each attempt's error. Nil is a success. A
-// [weir.RejectedError] is the caller's fault, and does not count. Nor does
-// [context.Canceled], unless a [Concurrency] saw the caller wait unusually long
-// first. Anything else is a failure: busy, timed out or unwell. [weir.Outcomes]
-// is a failure if any of its elements is, and otherwise a success.
+// [weir.RejectedError], [weir.ErrTooLarge] or [weir.ErrDuplicate] is about the
+// request, and does not count. Nor does [context.Canceled], unless a
+// [Concurrency] saw the caller wait unusually long first. Anything else is a
+// failure: busy, timed out or unwell. [weir.Outcomes] is a failure if any of its
+// elements is, and otherwise a success.
 package limit

@@ -30,10 +30,16 @@ func outcomeOf(err error) outcome {
 		return succeeded
 	}
 	switch {
-	case weir.IsRejected(err):
+	case definitive(err):
 		return irrelevant
 	case errors.Is(err, context.Canceled):
 		return abandoned
 	}
 	return failed
+}
+
+// definitive reports whether err is a verdict on the request, which a healthy
+// server would give again.
+func definitive(err error) bool {
+	return weir.IsRejected(err) || errors.Is(err, weir.ErrTooLarge) || errors.Is(err, weir.ErrDuplicate)
 }

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/weirflow/weir"
 )
 
 // ErrBudgetSpent marks an error that was not retried for want of [Budget].
@@ -23,10 +21,11 @@ type Retry struct {
 	Budget *Budget
 }
 
-// Do calls attempt until it returns nil or a [weir.RejectedError], which no
-// retry could mend. It also gives up when retries or budget run out, when ctx
-// ends, or at once if ctx would end before the next attempt was due. The result
-// then wraps the last attempt's error, so that a busy hint reaches the caller.
+// Do calls attempt until it returns nil or an error that no retry could mend:
+// rejected, too large or duplicate. It also gives up when retries or budget run
+// out, when ctx ends, or at once if ctx would end before the next attempt was
+// due. The result then wraps the last attempt's error, so that a busy hint
+// reaches the caller.
 func (r Retry) Do(ctx context.Context, attempt func(context.Context) error) error {
 	switch {
 	case r.Retries < 0:
@@ -38,7 +37,7 @@ func (r Retry) Do(ctx context.Context, attempt func(context.Context) error) erro
 	}
 	for failures := 1; ; failures++ {
 		err := attempt(ctx)
-		if err == nil || weir.IsRejected(err) {
+		if err == nil || definitive(err) {
 			return err
 		}
 		if failures > cmp.Or(r.Retries, 5) {

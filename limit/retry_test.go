@@ -116,3 +116,28 @@ func TestRetryErrorsNameTheCause(t *testing.T) {
 		"Ratio:-1":         errOf(limit.NewBudget(limit.BudgetConfig{Ratio: -1})),
 	})
 }
+
+func TestTheDefaultMaxGivesWayToInitial(t *testing.T) {
+	for failures := 1; failures < 5; failures++ {
+		if got := (limit.Backoff{Initial: 10 * time.Minute}).Delay(failures, nil); got < 5*time.Minute || got > 10*time.Minute {
+			t.Errorf("delay %d is %v, want 5 to 10 minutes", failures, got)
+		}
+	}
+}
+
+func TestBackoffObeysTheLongestHintAmongOutcomes(t *testing.T) {
+	cause := weir.Outcomes{nil, weir.Busy(time.Minute, nil), weir.Busy(time.Hour, nil), weir.Busy(0, nil)}
+	if got := (limit.Backoff{}).Delay(1, cause); got < time.Hour {
+		t.Errorf("the delay is %v, want an hour or more", got)
+	}
+}
+
+func TestWhatCanNeverSucceedIsNotRetried(t *testing.T) {
+	for _, result := range []error{weir.ErrTooLarge, weir.ErrDuplicate} {
+		synctest.Test(t, func(t *testing.T) {
+			attempts := 0
+			wantErr(t, limit.Retry{}.Do(t.Context(), func(context.Context) error { attempts++; return result }), result)
+			want(t, "attempts", attempts, 1)
+		})
+	}
+}
