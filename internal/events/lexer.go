@@ -44,6 +44,12 @@ func (l *lexer) feed(b []byte) int {
 
 func endsScalar(c byte) bool { return c <= ' ' || c == ',' || c == ']' || c == '}' }
 
+// leavesObjectOpen reports whether line could be the first of an object's several.
+func leavesObjectOpen(line []byte) bool {
+	var l lexer
+	return bytes.HasPrefix(line, []byte("{")) && l.feed(line) < 0 && !l.inString
+}
+
 // tooDeep reports whether value, which may be unfinished, nests past the limit.
 func tooDeep(value []byte) bool {
 	if len(value) <= MaxDepth || bytes.Count(value, []byte{'{'})+bytes.Count(value, []byte{'['}) <= MaxDepth {

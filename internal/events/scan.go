@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -75,15 +76,14 @@ func (v *values) onlyLineIsBroken(failed Event, syntax *SyntaxError) bool {
 	case v.array != outside:
 		// As in "[INFO] starting".
 		return v.array == beforeFirst && v.arrayLine == syntax.Line && !bytes.HasPrefix(v.rest, []byte("{"))
-	case syntax.Line == failed.Line:
-		return true
 	case failed.Fault != nil:
-		return false // It was too large to go back to.
+		return syntax.Line == failed.Line // It was too large to go back to.
 	}
-	first, following, _ := bytes.Cut(v.rest, []byte("\n"))
-	following = bytes.TrimLeft(following, "\r\n")
-	indented := len(following) > 0 && following[0] <= ' '
-	return !indented && len(bytes.TrimSpace(first)) > 1
+	first := v.peekLine()
+	if syntax.Line == failed.Line && !leavesObjectOpen(first) {
+		return true
+	}
+	return len(bytes.TrimSpace(first)) > 1 && !v.indentedAfter(len(first))
 }
 
 func (v *values) rejectLine(failed Event, syntax *SyntaxError) Event {
@@ -150,6 +150,9 @@ func (v *values) scanLine(line Event, yield func(Event) bool) bool {
 
 // wrap makes a line of text into an event.
 func (v *values) wrap(line Event) Event {
+	if line.Fault == nil && escapesOverLimit(line.Data) {
+		line.Data, line.Fault = nil, ErrTooLarge
+	}
 	if line.Fault != nil {
 		return line
 	}
@@ -164,4 +167,20 @@ func (v *values) wrap(line Event) Event {
 		line.Data = v.compact
 	}
 	return line
+}
+
+// escapesOverLimit spares wrap from making six times the largest event out of a
+// line of control characters, only to find it too large.
+func escapesOverLimit(line []byte) bool {
+	const longEscape = len(`\u0000`)
+	if len(line) <= MaxBytes/longEscape {
+		return false
+	}
+	size := len(line)
+	for _, c := range line {
+		if c < ' ' && strings.IndexByte("\b\t\f\r", c) < 0 {
+			size += longEscape - 1
+		}
+	}
+	return size > MaxBytes
 }

@@ -80,6 +80,8 @@ var cases = []struct {
 	{"large broken line", events.Stream, sized(2 << 20)[:2<<20-5] + "\n" + a, []string{"1: large", a}},
 	{"broken document", events.Stream, a + "\n{\n\"x\": oops,\n\"y\":\n" + b + "\n}", []string{a, "stop at 3:6"}},
 	{"broken indented document", events.Stream, "{\"x\": [\n  oops,\n  " + b + "\n]}", []string{"stop at 2:3"}},
+	{"document broken on its first line", events.Stream, "{ // note\n\n  \"x\": [\n  " + b + "\n]}", []string{"stop at 1:3"}},
+	{"unclosed broken lines", events.Stream, "{\"x\": oops\n" + a + "\n{\"s\":\"trace\n\tat y\n" + b, []string{"1: syntax", a, "3: syntax", "4: syntax", b}},
 	{"broken array", events.Stream, "[" + a + ",oops,\n" + b + "\n]", []string{a, "stop at 1:10"}},
 
 	{"text", events.Text, "\uFEFFone\r\n\n  \n\t\"two\" <é>\nbad \xff\n" + strings.Repeat("\x01", 300_000) + "\nlast", []string{`{"message":"one"}`, `{"message":"\t\"two\" <é>"}`, "5: not UTF-8", "6: large", `{"message":"last"}`}},

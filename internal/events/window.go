@@ -82,6 +82,29 @@ func (w *window) peekToken() (byte, bool) {
 	return 0, false
 }
 
+// peekLine returns the rest of the line, or as much as the window can hold.
+func (w *window) peekLine() []byte {
+	for searched := 0; ; {
+		if i := bytes.IndexByte(w.rest[searched:], '\n'); i >= 0 {
+			return w.rest[:searched+i]
+		}
+		if searched = len(w.rest); !w.more() {
+			return w.rest
+		}
+	}
+}
+
+// indentedAfter reports whether the next line that is not empty is indented,
+// when this one ends so many bytes ahead.
+func (w *window) indentedAfter(ahead int) bool {
+	for ; ahead < len(w.rest) || w.more(); ahead++ {
+		if c := w.rest[ahead]; c != '\r' && c != '\n' {
+			return c == ' ' || c == '\t'
+		}
+	}
+	return false
+}
+
 // takeLine passes the rest of the line and returns it without its ending.
 func (w *window) takeLine() (e Event, ok bool) {
 	if len(w.rest) == 0 && !w.more() {

@@ -23,7 +23,8 @@ const maxNamed = 100
 type Input struct {
 	Name string
 	Open func() (io.ReadCloser, error)
-	// Format is "json", "text", or anything else to go by how the input begins.
+	// Format is "json", "text", or anything else to go by the name, and then
+	// by how the input begins.
 	Format string
 }
 
@@ -32,7 +33,7 @@ type reader struct {
 	lines  *queue.Queue[[]byte]
 	notify func(string)
 	bad    int
-	unsent int // bad events too large to send
+	unsent int // bad events that cannot be sent
 	slab   []byte
 }
 
@@ -53,9 +54,18 @@ func (r *reader) read(ctx context.Context, input Input) error {
 	defer file.Close()
 	in := bufio.NewReader(transform.NewReader(bufio.NewReaderSize(file, 256<<10), unicode.BOMOverride(transform.Nop)))
 
-	for e, err := range events.Scan(in, formatOf(input, in)) {
+	format, guessed, err := formatOf(input, in)
+	if err != nil {
+		return err
+	}
+	doubtful := guessed && format == events.Text
+	for e, err := range events.Scan(in, format) {
 		if err != nil {
 			return err
+		}
+		if doubtful && e.Fault == nil && wrapsJSON(e.Data) {
+			doubtful = false
+			r.notify(fmt.Sprintf("%s:%d: this looks like JSON, but the input began as text, so each line is sent as a message: --format json or text decides", input.Name, e.Line))
 		}
 		line := r.clone(e.Data)
 		if e.Fault != nil {
@@ -74,29 +84,13 @@ func (r *reader) read(ctx context.Context, input Input) error {
 	return nil
 }
 
-func formatOf(input Input, in *bufio.Reader) events.Format {
-	switch input.Format {
-	case "json":
-		return events.Stream
-	case "text":
-		return events.Text
-	}
-	// A pipe may be slow to say more, so this waits only for the start of a line.
-	for {
-		head, err := in.Peek(in.Buffered() + 1)
-		if head, _ = in.Peek(max(len(head), in.Buffered())); err != nil || len(bytes.TrimLeft(head, " \t\r\n")) >= 2 {
-			return events.Guess(head)
-		}
-	}
-}
-
 // asBadLine returns a line that the relay will reject too, and so keep as a dead letter.
 func asBadLine(e events.Event) []byte {
-	if len(e.Data) == 0 {
-		return nil
+	if len(bytes.TrimSpace(e.Data)) == 0 {
+		return nil // It is too large, or the relay would take it for a blank line.
 	}
 	line := bytes.ReplaceAll(e.Data, []byte("\n"), []byte(" "))
-	if _, syntax := errors.AsType[*events.SyntaxError](e.Fault); !syntax && line[0] == '[' {
+	if errors.Is(e.Fault, events.ErrNotObject) && line[0] == '[' {
 		return slices.Concat([]byte("["), line, []byte("]")) // On its own it would be a list of events.
 	}
 	return line
