@@ -1,7 +1,9 @@
 package journal
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"math"
@@ -15,6 +17,8 @@ import (
 
 // retryAfter is the hint in the journal's busy errors.
 const retryAfter = time.Second
+
+var errBehind = errors.New("earlier appends are still being written")
 
 // pending is an append on its way to the disk.
 type pending struct {
@@ -76,10 +80,7 @@ func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, e
 func (j *Journal) gaveUp(cause error) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.blocked != nil {
-		cause = fmt.Errorf("%w (%w)", j.blocked, cause)
-	}
-	return weir.Busy(retryAfter, cause)
+	return weir.Busy(retryAfter, fmt.Errorf("%w (%w)", cmp.Or(j.blocked, errBehind), cause))
 }
 
 // measure sets the count and size, and returns a digest if there is a producer.

@@ -1,0 +1,116 @@
+package journal
+
+import (
+	"errors"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/disk/disktest"
+	"github.com/weirflow/weir/queue"
+)
+
+type answer struct {
+	receipt weir.Receipt
+	err     error
+}
+
+// together has the committer find the batches all waiting, in order, and calls
+// meanwhile just before it does.
+func together(t *testing.T, fsys *disktest.FS, j *Journal, meanwhile func(), batches ...weir.Batch) []answer {
+	resume := make(chan struct{})
+	before(fsys, disktest.Write, headName, func(string) error {
+		<-resume
+		return nil
+	})
+	var appends sync.WaitGroup
+	appends.Go(func() { must(j.Append(t.Context(), weir.Batch{})) })
+	synctest.Wait()
+
+	answers := make([]answer, len(batches))
+	for i, batch := range batches {
+		appends.Go(func() { answers[i].receipt, answers[i].err = tryAppend(t, j, batch) })
+		synctest.Wait()
+	}
+	meanwhile()
+	close(resume)
+	appends.Wait()
+	return answers
+}
+
+func TestARetryWaitsToSeeWhetherItsOriginalIsStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys, batch := disktest.New(), from("key", 0, numbered(1, 1, 10))
+		j := openOn(t, fsys, Config{})
+		fill(t, j, 1, 1, 10)
+		began := time.Now()
+		answers := together(t, fsys, j, func() {
+			before(fsys, disktest.Sync, segmentSuffix, func(string) error {
+				fsys.SetHook(nil)
+				return syscall.EIO
+			})
+		}, batch, batch)
+
+		equal(t, "the original failed", errors.Is(answers[0].err, syscall.EIO), true)
+		equal(t, "the retry", answers[1], answer{receipt: weir.Receipt{Offset: 1, Stored: 1}})
+		equal(t, "time waited", time.Since(began), 0)
+	})
+}
+
+func TestMakingRoomSparesTheSegmentThatAGroupIsFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg  Config
+		free int64
+	}{
+		"in the journal": {Config{MaxSize: 1 << 20}, 1 << 30},
+		"on the disk":    {Config{}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				fsys := disktest.New()
+				j := openOn(t, fsys, c.cfg)
+				fill(t, j, 1, 1, 10)
+				drain(t, j, must(j.Reader("r")))
+				answers := together(t, fsys, j, func() { fsys.SetFree(c.free) }, numbered(1, 1, 4000), numbered(2, 1, 1<<20-4000))
+
+				check(t, answers[0].err)
+				_, busy := weir.RetryAfter(answers[1].err)
+				equal(t, "the large append is told to wait", busy, true)
+				checkRange(t, retained(t, j), j.Stats().First, 2)
+			})
+		})
+	}
+}
+
+func TestAnAppendMayEvictTheSegmentBeingWritten(t *testing.T) {
+	j := openOn(t, disktest.New(), Config{MaxSize: MinSize, Overflow: queue.DropOldest})
+	fill(t, j, 1, 1, 100)
+	fill(t, j, 1, 1, MinSize-200)
+	checkRange(t, retained(t, j), 1, 2)
+}
+
+func TestGivingUpLetsThoseBehindGoOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := openOn(t, disktest.New(), Config{MaxSize: MinSize})
+		fill(t, j, 1, 1, 3000)
+		gaveUp := make(chan time.Time)
+		go func() {
+			_, _ = tryAppend(t, j, numbered(1, 1, 3000))
+			gaveUp <- time.Now()
+		}()
+		synctest.Wait()
+		fill(t, j, 1, 1, 10)
+		equal(t, "time waited after that", time.Since(<-gaveUp), 0)
+	})
+}
+
+func TestAGroupEndsWithItsSegment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys, batch := disktest.New(), numbered(0, 1, smallSize/16)
+		together(t, fsys, openOn(t, fsys, Config{MaxSize: smallSize}), func() {}, batch, batch, batch)
+		equal(t, "segments", len(filesOf(fsys, segmentSuffix)), 3)
+	})
+}
