@@ -39,7 +39,8 @@ var engines = map[string]func(*testing.T) engine{
 	},
 	"postgres": func(t *testing.T) engine {
 		return engine{
-			server: Postgres(t, "deadlock_timeout=50ms"),
+			// A crash of the server leaves the page cache, and syncing makes its recovery slow.
+			server: Postgres(t, "deadlock_timeout=50ms", "fsync=off"),
 			open:   func(url string) (pool, error) { return postgres.New(postgres.Config{URL: url}) },
 			types:  strings.NewReplacer("<serial>", "serial PRIMARY KEY", "<time>", "timestamp"),
 		}
