@@ -67,6 +67,9 @@ const (
 	sqlKeys      = "table columns upsert id_window drained "
 )
 
+// defaultConnections caps a database's writes at once, since each takes a connection.
+const defaultConnections = 8
+
 var sinkKeys = map[SinkType]string{
 	SQLite:   everyKeys + sqlKeys + "path timeout",
 	Postgres: everyKeys + sqlKeys + parallelKeys,
@@ -102,6 +105,9 @@ func (c *checker) sink(name string, text sinkText, keyed bool) (s Sink) {
 	set(c, &s.Path, "path", text.Path, filepath.Abs)
 	set(c, &s.URL, "url", text.URL, asText)
 
+	if s.Type == Postgres || s.Type == MySQL {
+		s.Delivery.Concurrency = defaultConnections
+	}
 	// A local sink takes one write at a time, and stream order keeps key order too.
 	c.delivery(&s.Delivery, text, keyed && parallel)
 	set(c, &s.SQL.Table, "table", text.Table, asText)

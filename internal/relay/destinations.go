@@ -3,6 +3,7 @@ package relay
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"path/filepath"
 
@@ -47,13 +48,13 @@ func (d *destinations) open(stream, idPath string, cfg config.Sink) (weir.Sink, 
 		cfg.HTTP.URL = cfg.URL
 		return shared(d, map[string]*webhook.Sink{}, "", func() (*webhook.Sink, error) { return webhook.New(cfg.HTTP) })
 	}
-	path := cmp.Or(cfg.Path, d.defaultDatabase)
-	db, err := shared(d, d.databases, string(cfg.Type)+" "+cmp.Or(cfg.URL, path), func() (database, error) {
+	path, connections := cmp.Or(cfg.Path, d.defaultDatabase), cfg.Delivery.Concurrency
+	db, err := shared(d, d.databases, fmt.Sprint(cfg.Type, " ", connections, " ", cmp.Or(cfg.URL, path)), func() (database, error) {
 		switch cfg.Type {
 		case config.Postgres:
-			return postgres.New(postgres.Config{URL: cfg.URL})
+			return postgres.New(postgres.Config{URL: cfg.URL, Connections: connections})
 		case config.MySQL:
-			return mysql.New(mysql.Config{URL: cfg.URL})
+			return mysql.New(mysql.Config{URL: cfg.URL, Connections: connections})
 		default:
 			return sqlite.New(sqlite.Config{Path: path})
 		}
