@@ -53,8 +53,8 @@ type Config struct {
 	DeadLetters weir.Appender
 	// Name is the sink's name in its dead letters.
 	Name string
-	// MaxAttempts gives up on a message that fails on its own, other than as busy,
-	// after so many writes. The default is never to give up.
+	// MaxAttempts gives up on a message that fails on its own after so many writes,
+	// not counting busy answers. The default is never to give up.
 	MaxAttempts int
 	// RejectRun is how many rejections, with hardly a success among them, are
 	// taken for an outage. The default is 100; a negative one is never.
@@ -70,7 +70,7 @@ type Config struct {
 	ParkBytes int64
 
 	// AtMostOnce commits messages before they are written, and gives up on a write
-	// that may have had an effect. A crash loses the window.
+	// that may have had an effect. A stop gives up on the window; a crash loses it.
 	AtMostOnce bool
 }
 
@@ -100,6 +100,8 @@ func (c Config) resolve() (Config, error) {
 		problem = "MaxAttempts needs DeadLetters"
 	case c.HoldKeys && (c.Order != ByKey || c.ParkDir == "" || c.DeadLetters == nil):
 		problem = "HoldKeys needs the order ByKey, ParkDir and DeadLetters"
+	case c.HoldKeys && c.AtMostOnce:
+		problem = "HoldKeys parks messages to write them later, which AtMostOnce does not allow"
 	default:
 		return c, nil
 	}

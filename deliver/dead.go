@@ -48,27 +48,82 @@ func Unpack(m weir.Message) DeadLetter {
 	return l
 }
 
-// bury stores letters durably. It must be called without mu.
-func (d *Delivery) bury(letters []letter) (ok bool) {
-	for _, l := range letters {
+type letter struct {
+	DeadLetter
+	progress *tracker // nil if the message was parked
+}
+
+// giveUp makes a message a dead letter, or with nowhere to put it, which only
+// AtMostOnce allows, a loss. The caller takes it out of the lane.
+func (d *Delivery) giveUp(l *lane, m weir.Message, cause error, attempts int) {
+	if d.cfg.DeadLetters == nil {
+		d.counts.Lost++
+		d.settle(l, []weir.Message{m})
+		return
+	}
+	next := letter{DeadLetter{Message: m, Sink: d.cfg.Name, Error: cause.Error(), Attempts: attempts}, l.partition.progress}
+	if l.isParked() {
+		next.progress = nil
+		d.settle(l, []weir.Message{m})
+	}
+	d.stores.letters = append(d.stores.letters, next)
+	if d.cfg.HoldKeys && l.kind() == keyLane {
+		d.hold(l, true)
+	}
+}
+
+// bury stores letters durably, and returns how many it did before the run ended.
+// It must be called without mu.
+func (d *Delivery) bury(letters []letter) (buried int) {
+	for i, l := range letters {
 		batch := weir.BatchOf(l.Pack())
 		if m := &l.Message; m.ID != (weir.ID{}) {
 			// A crash before the commit brings the message here again.
 			batch.Producer = fmt.Sprint(d.cfg.Name, " ", m.ID, " ", m.Offset)
 		}
-		ok := d.persist(d.finishing, burying, func() error {
-			// An append that waited for ever would never say why.
-			ctx, cancel := context.WithTimeout(d.finishing, slowWrite)
-			defer cancel()
-			_, err := d.cfg.DeadLetters.Append(ctx, batch)
-			if errors.Is(err, weir.ErrConflict) {
-				return nil // It is there already, with other particulars.
-			}
-			return err
-		})
-		if !ok {
-			return false
+		if !d.persist(d.finishing, burying, func() error { return d.appendLetters(d.finishing, batch) }) {
+			return i
 		}
 	}
-	return true
+	return len(letters)
+}
+
+func (d *Delivery) appendLetters(ctx context.Context, batch weir.Batch) error {
+	// An append that waited for ever would never say why.
+	ctx, cancel := context.WithTimeout(ctx, slowWrite)
+	defer cancel()
+	_, err := d.cfg.DeadLetters.Append(ctx, batch)
+	if errors.Is(err, weir.ErrConflict) {
+		return nil // It is there already, with other particulars.
+	}
+	return err
+}
+
+// buryLeftovers gives up on what AtMostOnce has committed and a run that has ended
+// did not deliver, since no later run will fetch it. It must be called without mu.
+func (d *Delivery) buryLeftovers(ctx context.Context) (err error) {
+	var left []weir.Message
+	d.mu.Lock()
+	for _, l := range d.stores.letters {
+		if l.progress != nil {
+			left = append(left, l.Pack())
+		}
+	}
+	for l := range d.allLanes {
+		for _, m := range l.inWindow() {
+			left = append(left, DeadLetter{Message: m, Sink: d.cfg.Name, Error: "delivery stopped before the sink had confirmed it", Attempts: l.attempts}.Pack())
+		}
+	}
+	d.mu.Unlock()
+
+	count := &d.counts.Lost
+	if len(left) > 0 && d.cfg.DeadLetters != nil {
+		if err = d.appendLetters(ctx, weir.BatchOf(left...)); err == nil {
+			count = &d.counts.Dead
+		} else {
+			err = fmt.Errorf("deliver: %d messages were lost at the stop: %s: %w", len(left), activityNames[burying], err)
+		}
+	}
+	d.update(func() { *count += uint64(len(left)) })
+	return err
 }

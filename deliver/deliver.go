@@ -52,6 +52,7 @@ type Delivery struct {
 	doubt      doubt
 	stores     stores
 	committing bool
+	untold     bool // some partition has duplicates to commit
 	exhausted  bool // the source has ended
 	counts     Counts
 	failing    [activities]error
@@ -114,6 +115,9 @@ func (d *Delivery) Run(ctx context.Context) error {
 	if errors.Is(err, errFinished) || errors.Is(err, context.Cause(ctx)) {
 		err = nil
 	}
+	if d.cfg.AtMostOnce {
+		err = errors.Join(err, d.buryLeftovers(context.WithoutCancel(ctx)))
+	}
 	return errors.Join(err, d.parking.close())
 }
 
@@ -145,6 +149,7 @@ func (d *Delivery) advance() {
 	running := d.running.Err() == nil
 	if running {
 		d.wakeLanes(now)
+		d.endRelease()
 		d.relievePressure()
 	}
 	d.startStoring(now) // Before the writes, or a slow lane would never be free to be parked.

@@ -16,6 +16,8 @@ import (
 // If the first goes through, the sink has been mended, and the quarantine is
 // written before anything else. If later ones go through instead, the run was
 // of bad messages, and what the sink rejects again is believed.
+//
+// A lane that is parked, or that could be held, keeps its rejected message instead.
 type doubt struct {
 	state doubtState
 	line  line // quarantine lanes that are due
@@ -45,30 +47,27 @@ func (q *doubt) begin(w *write) {
 	if q.state != doubting {
 		return
 	}
-	if q.probes--; w.parts[0].lane.id[0] == quarantineLane {
+	if q.probes--; w.parts[0].lane.kind() == quarantineLane {
 		q.probes = probesPerRound
 	}
 }
 
 // succeed notes that the sink has taken messages of a lane.
 func (q *doubt) succeed(l *lane, msgs []weir.Message) {
-	if l.rejectedAt = 0; l.partition.progress != nil {
+	if l.rejectedAt, l.believed = 0, false; l.partition.progress != nil {
 		l.partition.progress.written = max(l.partition.progress.written, msgs[len(msgs)-1].Offset+1)
 	}
 	q.score = max(q.score-successWeight*len(msgs), 0)
 	if q.state != doubting {
 		return
 	}
-	if q.succeeded, q.probes = true, -1; l.id[0] == quarantineLane {
+	if q.succeeded, q.probes = true, -1; l.kind() == quarantineLane {
 		q.state, q.score, q.final = releasing, 0, false
 	}
 }
 
 func (d *Delivery) chooseInDoubt() *line {
 	q := &d.doubt
-	if len(d.writes) > 0 {
-		return nil
-	}
 	if q.line.peek() != nil {
 		return &q.line
 	}
@@ -95,14 +94,14 @@ func (d *Delivery) noteRejected(l *lane) { l.rejectedAt = cmp.Or(l.rejectedAt, d
 
 // reject acts on a rejection, and reports whether the message has left its lane.
 func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int) (gone bool) {
-	q, quarantined := &d.doubt, l.id[0] == quarantineLane
+	q, quarantined := &d.doubt, l.kind() == quarantineLane
 	if q.cause = cause; !quarantined {
 		q.succeeded = false
 	}
 	d.noteRejected(l)
 	// A bad key's messages come in a run only because the good keys have gone ahead.
 	overtaken := !quarantined && d.pace.successes >= l.rejectedAt && l.partition.progress != nil && m.Offset < l.partition.progress.written
-	exempt := overtaken || d.cfg.RejectRun < 0 || d.cfg.AtMostOnce || quarantined && q.state == releasing && q.final
+	exempt := overtaken || l.believed || d.cfg.RejectRun < 0 || d.cfg.AtMostOnce || quarantined && q.state == releasing && q.final
 	if !exempt && q.score >= d.cfg.RejectRun && q.state != doubting {
 		q.state, q.probes, q.succeeded = doubting, 0, false
 	}
@@ -115,7 +114,7 @@ func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int) (g
 		return false
 	case q.state != doubting:
 		d.giveUp(l, m, cause, attempts)
-	case quarantined, l.isParked():
+	case quarantined, l.isParked(), d.cfg.HoldKeys:
 		return false
 	default:
 		d.extend(l.partition.lane([]byte{quarantineLane}), []weir.Message{m})
@@ -125,25 +124,32 @@ func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int) (g
 
 // reviewDoubt moves on from what the last write showed.
 func (d *Delivery) reviewDoubt() {
-	q := &d.doubt
-	if q.state == doubting && q.succeeded {
-		nothingLater := firstOccupied(&d.lanes.ready, &d.lanes.suspect) == nil
-		switch {
-		case q.probes < 0 && len(d.quarantines()) > 0:
-			// Before more overtake it, see whether the sink has just been mended.
-			q.probes = 0
-			d.hurryQuarantines()
-		case q.score == 0, nothingLater:
-			d.believeRejections()
-		}
+	switch q := &d.doubt; {
+	case q.state != doubting || !q.succeeded:
+	case q.probes < 0 && len(d.quarantines()) > 0:
+		// Before more overtake it, see whether the sink has just been mended.
+		q.probes = 0
+		d.hurryQuarantines()
+	case q.score == 0, firstOccupied(&d.lanes.ready, &d.lanes.suspect) == nil:
+		d.believeRejections()
 	}
-	if q.state == releasing && len(d.quarantines()) == 0 {
-		q.state = trusting
+}
+
+// endRelease trusts the sink again once the quarantine is gone, however it went.
+func (d *Delivery) endRelease() {
+	if d.doubt.state == releasing && len(d.quarantines()) == 0 {
+		d.doubt.state = trusting
 	}
 }
 
 func (d *Delivery) believeRejections() {
 	d.doubt.state, d.doubt.score, d.doubt.final = releasing, 0, true
+	for l := range d.lanes.troubled {
+		if weir.IsRejected(l.cause) {
+			l.believed, l.due = true, time.Time{}
+			d.place(l)
+		}
+	}
 	d.hurryQuarantines()
 }
 

@@ -2,7 +2,6 @@ package deliver
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"slices"
@@ -24,6 +23,11 @@ func newWindow(limit weir.Size) window { return window{limit: limit, freed: make
 
 func (w *window) free(size weir.Size) {
 	w.used = w.used.Sub(size)
+	w.wake()
+}
+
+// wake has the fetching job look again for room.
+func (w *window) wake() {
 	select {
 	case w.freed <- struct{}{}:
 	default:
@@ -59,6 +63,7 @@ func (d *Delivery) awaitRoom() (weir.Size, bool) {
 	for d.running.Err() == nil {
 		d.mu.Lock()
 		room, ok := d.window.room(d.cfg.fetchLimit())
+		ok = ok && len(d.lanes.inherited) == 0
 		d.mu.Unlock()
 		if ok {
 			return room, true
@@ -76,7 +81,11 @@ func (d *Delivery) pass(run weir.Run) (ok bool) {
 	for msgs := run.Messages; len(msgs) > 0 && run.Lease.Held(); {
 		n := len(msgs)
 		if d.cfg.Delay > 0 {
-			if !sleep(d.running, time.Until(msgs[0].Time.Add(d.cfg.Delay))) {
+			select {
+			case <-time.After(time.Until(msgs[0].Time.Add(d.cfg.Delay))):
+			case <-run.Lease.Revoked:
+				return true
+			case <-d.running.Done():
 				return false
 			}
 			now := time.Now()
@@ -86,8 +95,11 @@ func (d *Delivery) pass(run weir.Run) (ok bool) {
 		}
 		due := msgs[:n:n]
 		msgs = msgs[n:]
-		if d.cfg.AtMostOnce && !d.commit(weir.Progress{Lease: run.Lease, Next: due[n-1].Offset + 1}) {
-			return false
+		if d.cfg.AtMostOnce {
+			// A lease that was revoked meanwhile may or may not have taken the commit.
+			if ok := d.commitInAdvance(run.Lease, due[n-1].Offset+1); !ok || !run.Lease.Held() {
+				return ok
+			}
 		}
 		if d.cfg.Order != InOrder {
 			// These finish out of turn, and one that lags must not pin its neighbours' memory.
@@ -100,22 +112,18 @@ func (d *Delivery) pass(run weir.Run) (ok bool) {
 	return true
 }
 
-func sleep(ctx context.Context, d time.Duration) (ok bool) {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // accept puts messages at the back of their lanes.
 func (d *Delivery) accept(lease weir.Lease, msgs []weir.Message) {
+	if d.cfg.AtMostOnce {
+		lease.Revoked = nil // They are committed, so nobody else will be given them.
+	}
 	if !lease.Held() {
 		return
 	}
 	p := d.partitionFor(lease)
-	p.progress.fetch(msgs)
+	if !d.cfg.AtMostOnce {
+		p.progress.fetch(msgs)
+	}
 	d.window.used = d.window.used.Add(weir.SizeOf(msgs))
 
 	if d.cfg.Order == InOrder {
@@ -141,7 +149,7 @@ func (d *Delivery) extend(l *lane, msgs []weir.Message) {
 	case l.isParked():
 		l.tail = append(l.tail, msgs...)
 		d.stores.unsaved[l] = struct{}{}
-	case idle && l.id[0] == streamLane:
+	case idle && l.kind() == streamLane:
 		l.front = msgs
 		d.place(l)
 	case idle:
@@ -150,41 +158,4 @@ func (d *Delivery) extend(l *lane, msgs []weir.Message) {
 	default:
 		l.front = append(l.front, msgs...)
 	}
-}
-
-// startCommit commits the progress made since the last commit.
-func (d *Delivery) startCommit() {
-	if d.committing || d.window.settled.Count == 0 {
-		return
-	}
-	settled := d.window.settled
-	d.window.settled = weir.Size{}
-	var all []weir.Progress
-	for _, p := range d.partitions {
-		if p.progress != nil && p.progress.changed && !d.cfg.AtMostOnce {
-			all = append(all, p.progress.snapshot())
-		}
-	}
-	d.committing = true
-	d.jobs.Go(func() {
-		for _, progress := range all {
-			if !d.commit(progress) {
-				return
-			}
-		}
-		d.report(func() {
-			d.committing = false
-			d.window.free(settled)
-		})
-	})
-}
-
-// commit must be called without mu.
-func (d *Delivery) commit(progress weir.Progress) (ok bool) {
-	return d.persist(d.finishing, committing, func() error {
-		if !progress.Lease.Held() {
-			return nil
-		}
-		return d.source.Commit(d.finishing, progress)
-	})
 }

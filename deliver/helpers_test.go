@@ -24,6 +24,7 @@ type source struct {
 	rest      weir.Run
 	fetched   []weir.Message
 	committed weir.Progress
+	repeats   int   // the duplicates that it has been told of
 	fault     error // fails the next commit
 }
 
@@ -71,7 +72,7 @@ func (s *source) Commit(_ context.Context, progress weir.Progress) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err, s.fault = s.fault, nil; err == nil {
-		s.committed = progress
+		s.committed, s.repeats = progress, s.repeats+progress.Duplicates
 	}
 	return err
 }
@@ -86,6 +87,12 @@ func (s *source) position() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.committed.Next
+}
+
+func (s *source) duplicateCount() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.repeats
 }
 
 // A call is a write that waits for the test to answer it.

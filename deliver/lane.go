@@ -14,6 +14,8 @@ const (
 	quarantineLane = 'q' // they were rejected while rejections were in doubt
 )
 
+var laneKinds = [...]byte{InOrder: streamLane, ByKey: keyLane, AnyOrder: singleLane}
+
 // A lane is messages that must be written in order. It is in at most one write.
 //
 // While a lane is parked its oldest messages are in the parking store: front is
@@ -29,9 +31,9 @@ type lane struct {
 	finished weir.Size
 
 	ticket  uint64 // of its one valid entry in the schedule
-	writing bool
-	held    bool // behind a dead letter
-	skip    bool // an operator has given up on its first message
+	writing int    // how many of its first messages are in a write
+	held    bool   // behind a dead letter
+	skip    bool   // an operator has given up on its first message
 
 	// The most lanes that it may share a write with, counting itself, and the most
 	// messages that it may put in. Zero is no limit.
@@ -39,6 +41,7 @@ type lane struct {
 	// rejectedAt is one more than the sink's count of successes when the lane was
 	// first in a rejected write, or zero if it has succeeded since.
 	rejectedAt uint64
+	believed   bool // its rejections were in doubt, and until it succeeds no longer are
 	trouble
 }
 
@@ -47,6 +50,7 @@ type trouble struct {
 	attempts int // writes that it was in
 	failures int // of those, how many failed other than by rejection
 	alone    int // of those, how many had no other lane to blame
+	busy     int // of the failures, how many were requests to slow down
 	cause    error
 	due      time.Time
 	since    time.Time
@@ -56,7 +60,16 @@ type trouble struct {
 	first     weir.Message // without its body
 }
 
+func (l *lane) kind() byte     { return l.id[0] }
 func (l *lane) isParked() bool { return l.shelved > 0 }
+
+// inWindow returns those of its messages that the store does not have.
+func (l *lane) inWindow() []weir.Message {
+	if l.isParked() {
+		return l.tail
+	}
+	return l.front
+}
 
 // unfinished returns how many of its messages in the store are still to be written.
 func (l *lane) unfinished() int { return l.shelved - l.finished.Count }
@@ -64,9 +77,10 @@ func (l *lane) unfinished() int { return l.shelved - l.finished.Count }
 // A partition is the lanes of one of the source's partitions. It outlives a lease
 // for as long as it has parked messages.
 type partition struct {
-	number   int32
-	lanes    map[string]*lane
-	progress *tracker // nil while there is no lease
+	number     int32
+	lanes      map[string]*lane
+	progress   *tracker // nil while there is no lease
+	duplicates int      // that the source has yet to be told of
 }
 
 func (p *partition) lane(id []byte) *lane {
@@ -127,9 +141,8 @@ func (d *Delivery) revoke(p *partition) {
 		}
 	}
 	for _, l := range p.lanes {
-		d.window.free(weir.SizeOf(l.tail))
+		d.window.free(weir.SizeOf(l.inWindow()))
 		if l.tail = nil; !l.isParked() {
-			d.window.free(weir.SizeOf(l.front))
 			l.front, l.take = nil, 0
 			d.forgive(l)
 		}

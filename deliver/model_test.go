@@ -2,6 +2,7 @@ package deliver_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -16,63 +17,70 @@ import (
 	"github.com/weirflow/weir/journal"
 )
 
-// A moodySink has stuck keys, outages, lost replies and bad messages, and holds
-// what it is sent against the order of each key.
-type moodySink struct {
-	t   *testing.T
-	key func(offset uint64) int
+var seeds = flag.Uint64("seeds", 24, "how many random histories to try")
 
-	mu      sync.Mutex
-	rng     *rand.Rand
-	stuck   map[int]bool
-	down    bool
-	calm    bool
-	applied map[uint64]bool
-	active  map[int]bool
+const modelMessages = 400
+
+// A moodySink has keys that fail or hang, outages, migrations, lost replies and
+// bad messages, and holds what it is sent against what the config promises.
+type moodySink struct {
+	t    *testing.T
+	cfg  deliver.Config
+	dead *letters
+	keys []int // of each offset
+	// A run of bad messages, besides the scattered ones.
+	badFrom, badTo uint64
+
+	mu                    sync.Mutex
+	rng                   *rand.Rand
+	stuck                 map[int]bool
+	down, migrating, calm bool
+	migrated, replayed    bool
+	applied               map[uint64]int
+	active                map[int]bool
+	overtook              [][2]uint64
 }
 
-func isBad(offset uint64) bool { return offset%97 == 13 }
+func (s *moodySink) isBad(offset uint64) bool {
+	return offset%97 == 13 || offset >= s.badFrom && offset < s.badTo
+}
 
 func (s *moodySink) Write(ctx context.Context, msgs []weir.Message) error {
-	s.mu.Lock()
-	keys := map[int]bool{}
-	for _, m := range msgs {
-		if key := s.key(m.Offset); s.active[key] && !keys[key] {
-			s.t.Errorf("key %d is in two writes at once", key)
-		} else {
-			s.active[key], keys[key] = true, true
-		}
+	keys, latency := s.begin(msgs)
+	select {
+	case <-time.After(latency):
+	case <-ctx.Done():
 	}
-	latency, mood := time.Duration(1+s.rng.IntN(20))*time.Millisecond, s.rng.IntN(20)
-	s.mu.Unlock()
-	time.Sleep(latency)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stuck := false
+	stuck, mood := false, s.rng.IntN(20)
 	for key := range keys {
 		stuck, s.active[key] = stuck || s.stuck[key], false
 	}
 	switch {
-	case s.down, stuck, ctx.Err() != nil:
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case s.down:
+		return errServer
+	case s.migrating:
+		return weir.Reject(nil)
+	case stuck:
 		return errServer
 	case mood == 0 && !s.calm:
 		return weir.Busy(30*time.Millisecond, nil)
-	case mood%2 == 0 && slices.ContainsFunc(msgs, func(m weir.Message) bool { return isBad(m.Offset) }):
+	case mood == 2 && len(msgs) > 10:
+		return weir.ErrTooLarge
+	case mood%2 == 0 && slices.ContainsFunc(msgs, func(m weir.Message) bool { return s.isBad(m.Offset) }):
 		return weir.Reject(nil)
 	}
 	outcomes := make(weir.Outcomes, len(msgs))
 	for i, m := range msgs {
-		if isBad(m.Offset) {
+		if s.isBad(m.Offset) {
 			outcomes[i] = weir.Reject(nil)
-			continue
+		} else {
+			s.apply(m)
 		}
-		for before := m.Offset; before > 0 && m.Offset-before < 100; {
-			if before--; s.key(before) == s.key(m.Offset) && !isBad(before) && !s.applied[before] {
-				s.t.Errorf("offset %d overtook %d", m.Offset, before)
-			}
-		}
-		s.applied[m.Offset] = true
 	}
 	if mood == 1 && !s.calm {
 		return errServer // The reply is lost.
@@ -80,57 +88,193 @@ func (s *moodySink) Write(ctx context.Context, msgs []weir.Message) error {
 	return outcomes
 }
 
+func (s *moodySink) begin(msgs []weir.Message) (keys map[int]bool, latency time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	keys, latency = map[int]bool{}, time.Duration(1+s.rng.IntN(20))*time.Millisecond
+	for _, m := range msgs {
+		key := s.keys[m.Offset]
+		if s.active[key] && !keys[key] {
+			s.t.Errorf("key %d is in two writes at once", key)
+		}
+		if s.active[key], keys[key] = true, true; s.stuck[key] && key%3 == 1 {
+			latency = time.Hour
+		}
+	}
+	return keys, latency
+}
+
+func (s *moodySink) apply(m weir.Message) {
+	if s.applied[m.Offset]++; s.applied[m.Offset] > 1 && s.cfg.AtMostOnce && !s.replayed {
+		s.t.Errorf("offset %d was applied twice", m.Offset)
+	}
+	if time.Since(m.Time) < s.cfg.Delay {
+		s.t.Errorf("offset %d came early", m.Offset)
+	}
+	for before := range m.Offset {
+		if s.keys[before] == s.keys[m.Offset] && s.applied[before] == 0 {
+			s.overtook = append(s.overtook, [2]uint64{m.Offset, before})
+		}
+	}
+}
+
+func (s *moodySink) changeMood(rng *rand.Rand) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.down, s.migrating, s.stuck = !s.calm && rng.IntN(8) == 0, !s.calm && rng.IntN(12) == 0, map[int]bool{}
+	s.migrated = s.migrated || s.migrating
+	for i := rng.IntN([...]int{2, 5, 40}[s.cfg.Order]); i > 0 && !s.calm; i-- {
+		s.stuck[s.keys[rng.IntN(modelMessages)]] = true
+	}
+}
+
+// A history is one random life of a delivery.
+type history struct {
+	t    *testing.T
+	rng  *rand.Rand
+	log  *journal.Journal
+	sink *moodySink
+	cfg  deliver.Config
+	// skips and crashes say whether it has those.
+	skips, crashes bool
+}
+
+func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+func newHistory(t *testing.T, seed uint64) *history {
+	dir, rng, dead := t.TempDir(), rand.New(rand.NewPCG(seed, 0)), &letters{}
+	cfg := deliver.Config{
+		Order: deliver.Order(seed % 3), Window: weir.Size{Count: 60, Bytes: 100_000}, Timeout: time.Second, Grace: pick(rng, 1, 10*time.Millisecond),
+		DeadLetters: dead, ParkDir: filepath.Join(dir, "parked"), ParkBytes: pick[int64](rng, 1000, 50_000, 1<<30),
+		RejectRun: pick(rng, -1, 10), MaxAttempts: pick(rng, 0, 0, 0, 4), Rate: pick(rng, 0.0, 0, 200),
+		Delay: pick(rng, 0, 0, 3*time.Second), AtMostOnce: rng.IntN(6) == 0,
+	}
+	cfg.HoldKeys = cfg.Order == deliver.ByKey && !cfg.AtMostOnce && rng.IntN(2) == 0
+	sink := &moodySink{t: t, cfg: cfg, dead: dead, rng: rand.New(rand.NewPCG(seed, 1)), applied: map[uint64]int{}, active: map[int]bool{}}
+	sink.badFrom, sink.badTo = 150, pick[uint64](rng, 0, 180)
+	h := &history{t: t, rng: rng, sink: sink, cfg: cfg, skips: rng.IntN(3) == 0, crashes: !cfg.AtMostOnce}
+
+	h.log = must(journal.Open(filepath.Join(dir, "log"), journal.Config{}))
+	t.Cleanup(func() { _ = h.log.Close() })
+	msgs := make([]weir.Message, modelMessages)
+	for i := range msgs {
+		sink.keys = append(sink.keys, [...]int{0, i * i % 23, i}[cfg.Order])
+		msgs[i] = weir.Message{Key: fmt.Append(nil, sink.keys[i]), Body: make([]byte, rng.IntN(3000))}
+	}
+	must(h.log.Append(t.Context(), weir.BatchOf(msgs...)))
+	return h
+}
+
+// A forgetfulSource loses its commits from some moment on, as in a crash.
+type forgetfulSource struct {
+	weir.Reader
+	crashed chan struct{}
+}
+
+func (s forgetfulSource) Commit(ctx context.Context, progress weir.Progress) error {
+	select {
+	case <-s.crashed:
+		return nil
+	default:
+		return s.Reader.Commit(ctx, progress)
+	}
+}
+
+// run is one start of the delivery, in which step is called until it returns false.
+func (h *history) run(step func(*deliver.Delivery, forgetfulSource) bool) deliver.Stats {
+	source := forgetfulSource{must(h.log.Reader("r")), make(chan struct{})}
+	defer source.Close()
+	d, stop := start(h.t, source, h.sink, h.cfg)
+	for step(d, source) {
+		stats := d.Stats()
+		if held := stats.InFlight; !held.Within(weir.Size{Count: 60, Bytes: 103_100}) || min(held.Count, held.Bytes, stats.Parked.Count) < 0 {
+			h.t.Errorf("%+v is in flight, and %+v parked", held, stats.Parked)
+		}
+	}
+	equal(h.t, "Run's error", stop(), nil)
+	return d.Stats()
+}
+
+func (h *history) misbehave(d *deliver.Delivery, source forgetfulSource) bool {
+	h.sink.changeMood(h.rng)
+	time.Sleep(time.Duration(h.rng.IntN(pick(h.rng, 100, 3000))) * time.Millisecond)
+	switch h.rng.IntN(12) {
+	case 0:
+		h.sink.mu.Lock()
+		h.sink.replayed = true
+		h.sink.mu.Unlock()
+		position := h.log.Stats().Readers["r"].Position
+		equal(h.t, "replay's error", source.SeekOffset(h.t.Context(), 0, position-min(position, h.rng.Uint64N(100))), nil)
+	case 1, 2:
+		if h.skips {
+			_, _ = d.Skip() // Nothing may be blocking.
+		}
+	case 3:
+		if h.crashes {
+			close(source.crashed)
+			time.Sleep(200 * time.Millisecond)
+		}
+		return false
+	case 4:
+		return false
+	}
+	return true
+}
+
+// settle runs against a calm sink, with an operator who releases keys and ends doubt.
+func (h *history) settle() deliver.Stats {
+	h.sink.calm = true
+	h.sink.changeMood(h.rng)
+	rounds := 0
+	return h.run(func(d *deliver.Delivery, _ forgetfulSource) bool {
+		time.Sleep(10 * time.Second)
+		stats := d.Stats()
+		if stats.HeldKeys > 0 {
+			h.checkHeld()
+			d.Release(d.Held()...)
+		} else if stats.Blocker != nil && weir.IsRejected(stats.Blocker.Cause) {
+			_, _ = d.Skip()
+		}
+		rounds++
+		return rounds < 100 && (stats.State != deliver.OK || stats.InFlight.Count+stats.Parked.Count > 0 || h.log.Stats().Readers["r"].Backlog > 0)
+	})
+}
+
+// checkHeld is for before the first release: until then nothing may pass a dead letter.
+func (h *history) checkHeld() {
+	h.sink.mu.Lock()
+	defer h.sink.mu.Unlock()
+	if h.sink.cfg.HoldKeys && len(h.sink.overtook) > 0 {
+		h.t.Errorf("a key was not held: %v", h.sink.overtook[0])
+	}
+	h.sink.cfg.HoldKeys = false
+}
+
 func TestRandomFaultsAndRestartsLoseAndReorderNothing(t *testing.T) {
-	const total = 1500
-	for seed := range uint64(18) {
+	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
-				dir, rng, order := t.TempDir(), rand.New(rand.NewPCG(seed, 0)), deliver.Order(seed%3)
-				dst := &moodySink{t: t, rng: rand.New(rand.NewPCG(seed, 1)), applied: map[uint64]bool{}, active: map[int]bool{}}
-				dst.key = func(offset uint64) int { return [...]int{0, int(offset * offset % 23), int(offset)}[order] }
-				log, dead := must(journal.Open(filepath.Join(dir, "log"), journal.Config{})), &letters{}
-				defer log.Close()
-				msgs := make([]weir.Message, total)
-				for i := range msgs {
-					msgs[i] = weir.Message{Key: fmt.Append(nil, dst.key(uint64(i))), Body: make([]byte, rng.IntN(3000))}
+				h := newHistory(t, seed)
+				for range 3 {
+					h.run(h.misbehave)
 				}
-				must(log.Append(t.Context(), weir.BatchOf(msgs...)))
+				stats, s := h.settle(), h.sink
+				equal(t, fmt.Sprintf("state, window and parked, with %v and %+v", stats.Cause, h.cfg), fmt.Sprint(stats.State, stats.InFlight, stats.Parked), "ok{0 0} {0 0}")
+				equal(t, "position", h.log.Stats().Readers["r"].Position, modelMessages)
+				equal(t, "parked on disk", must(deliver.CountParked(h.cfg.ParkDir)), 0)
 
-				cfg := deliver.Config{
-					Order: order, Window: weir.Size{Count: 90, Bytes: 150_000}, Grace: 10 * time.Millisecond,
-					DeadLetters: dead, ParkDir: filepath.Join(dir, "parked"), ParkBytes: 200_000,
-				}
-				run := func(length time.Duration) deliver.Stats {
-					reader := must(log.Reader("r"))
-					defer reader.Close()
-					d, stop := start(t, reader, dst, cfg)
-					for range 4 {
-						time.Sleep(length / 4)
-						if held := d.Stats().InFlight; !held.Within(weir.Size{Count: 90, Bytes: 153_100}) {
-							t.Errorf("%+v is in flight", held)
-						}
-						dst.mu.Lock()
-						dst.down, dst.stuck = !dst.calm && rng.IntN(8) == 0, map[int]bool{}
-						for i := 0; i < 30 && !dst.calm && order != deliver.InOrder; i += 1 + 9*int(deliver.AnyOrder-order) {
-							dst.stuck[dst.key(rng.Uint64N(total))] = true
-						}
-						dst.mu.Unlock()
+				buried := s.dead.offsets()
+				mayBuryGood := s.migrated || h.skips || h.cfg.MaxAttempts > 0 || h.cfg.AtMostOnce
+				for offset := range uint64(modelMessages) {
+					if dead := slices.Contains(buried, offset); !dead && s.applied[offset] == 0 || dead && !s.isBad(offset) && !mayBuryGood {
+						t.Fatalf("offset %d: buried %v, applied %d times", offset, dead, s.applied[offset])
 					}
-					equal(t, "Run's error", stop(), nil)
-					return d.Stats()
 				}
-				for range 6 {
-					run(time.Duration(rng.IntN(6000)) * time.Millisecond)
-				}
-				dst.calm = true
-				stats := run(2 * time.Minute)
-
-				equal(t, "state, window and parked", fmt.Sprint(stats.State, stats.InFlight, stats.Parked), "ok{0 0} {0 0}")
-				equal(t, "position", log.Stats().Readers["r"].Position, total)
-				for offset := range uint64(total) {
-					if buried := slices.Contains(dead.offsets(), offset); buried != isBad(offset) || buried == dst.applied[offset] {
-						t.Fatalf("offset %d: buried %v, applied %v", offset, buried, dst.applied[offset])
+				// Only the end of a migration that was in doubt may let a message overtake.
+				for _, pair := range s.overtook {
+					if !slices.Contains(buried, pair[1]) && (!s.migrated || h.cfg.RejectRun < 0 || h.cfg.HoldKeys) {
+						t.Fatalf("offset %d overtook %d", pair[0], pair[1])
 					}
 				}
 			})

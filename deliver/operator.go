@@ -47,10 +47,10 @@ func (d *Delivery) Skip() (blocker *Blocker, err error) {
 		switch blocker = blockerOf(l); {
 		case l == nil:
 			err = errors.New("no message is blocking delivery")
-		case l.id[0] == quarantineLane && d.doubt.state == doubting:
+		case weir.IsRejected(l.cause) && d.doubt.state == doubting:
 			d.believeRejections()
 		default:
-			l.skip, l.due = true, time.Time{}
+			l.skip = true
 			d.place(l)
 		}
 	})
@@ -64,17 +64,4 @@ func (d *Delivery) skipFirst(l *lane) {
 	d.pace.failures, d.pace.cause = 0, nil // The sink deserves a fresh hearing.
 	d.considerParking(l)
 	d.place(l)
-}
-
-// Release lets keys go on that are held behind dead letters, except those for
-// which stillDead returns true. It must not call the delivery.
-func (d *Delivery) Release(stillDead func(key []byte) bool) {
-	d.update(func() {
-		for l := range d.allLanes {
-			if l.held && !stillDead([]byte(l.id[1:])) {
-				d.hold(l, false)
-				d.place(l)
-			}
-		}
-	})
 }

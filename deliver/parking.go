@@ -1,16 +1,13 @@
 package deliver
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
+	"iter"
 	"os"
-	"slices"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/journal"
@@ -18,18 +15,18 @@ import (
 
 // parking is the durable store of parked lanes: a journal of records, of which
 // memory holds only a shelf for each lane. The records are in parked_record.go.
-//
-// Space comes back by copying what is live to the end of the journal, in one
-// append that begins with a reset record, and letting go of all before it.
 type parking struct {
 	dir      string
 	maxBytes int64
 	journal  *journal.Journal // nil until needed
 	reader   weir.Reader      // its position is where replay begins
 	shelves  map[shelfID]shelf
-	written  int64 // about how many bytes lie after the last reset
-	stale    bool  // shelves must be read again from the journal
+	live     weir.Size // on all the shelves
+	written  int64     // about how many bytes lie after the last reset
+	stale    bool      // shelves must be read again from the journal
 }
+
+const startReader = "start"
 
 type shelfID struct {
 	partition int32
@@ -48,6 +45,9 @@ func (s shelf) size() weir.Size { return weir.Size{Count: int(s.Count), Bytes: i
 
 // parkedBytes is about the disk that messages take, with their particulars.
 func parkedBytes(size weir.Size) int64 { return int64(size.Bytes) + 128*int64(size.Count) }
+
+// markBytes is parkedBytes of a mark.
+const markBytes = 128 + 33
 
 // A change is one thing to do to a shelf: mark it, add to it, or load from it.
 type change struct {
@@ -82,7 +82,7 @@ func CountParked(dir string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	return p.live().Count, p.close()
+	return p.live.Count, p.close()
 }
 
 func (p *parking) open() (err error) {
@@ -95,7 +95,7 @@ func (p *parking) open() (err error) {
 		p.stale = true
 	}
 	if p.reader == nil {
-		if p.reader, err = p.journal.Reader("start"); err != nil {
+		if p.reader, err = p.journal.Reader(startReader); err != nil {
 			return err
 		}
 	}
@@ -112,15 +112,12 @@ func (p *parking) close() error {
 	return p.journal.Close()
 }
 
-func (p *parking) live() (size weir.Size) {
-	for _, s := range p.shelves {
-		size = size.Add(s.size())
-	}
-	return size
+func (p *parking) records() iter.Seq2[weir.Message, error] {
+	return p.journal.Messages(p.journal.Stats().Readers[startReader].Position)
 }
 
 func (p *parking) replay() error {
-	for m, err := range p.journal.Messages(p.journal.Stats().Readers["start"].Position) {
+	for m, err := range p.records() {
 		if err == nil {
 			err = p.note(m)
 		}
@@ -139,23 +136,24 @@ func (p *parking) note(record weir.Message) error {
 		return err
 	}
 	p.written += parkedBytes(weir.Size{Count: 1, Bytes: m.Bytes()})
-	s, known := p.shelves[id]
+	s := p.shelves[id]
+	others := p.live.Sub(s.size())
 	switch kind {
 	case resetRecord:
 		clear(p.shelves)
-		p.written = 0
+		p.written, p.live = 0, weir.Size{}
 		return nil
 	case markRecord:
 		if _, err := binary.Decode(m.Body, binary.LittleEndian, &s); err != nil {
 			return err
 		}
 	case messageRecord:
-		if !known || s.Count == 0 {
+		if s.Count == 0 {
 			s.From, s.Skip = record.Offset, 0
 		}
 		s.Count, s.Bytes = s.Count+1, s.Bytes+int64(m.Bytes())
 	}
-	if p.shelves[id] = s; s.Count == 0 && !s.Held {
+	if p.shelves[id], p.live = s, others.Add(s.size()); s.Count == 0 && !s.Held {
 		delete(p.shelves, id)
 	}
 	return nil
@@ -189,101 +187,4 @@ func (p *parking) apply(ctx context.Context, changes []change) error {
 		err = errors.Join(err, p.note(record))
 	}
 	return err
-}
-
-// load reclaims space if that is due, and fills in what the changes want, within
-// limit. Lanes that are near each other in the journal share one pass over it.
-func (p *parking) load(changes []change, limit weir.Size) error {
-	if err := p.compact(); err != nil {
-		return err
-	}
-	wanting := map[shelfID]*change{}
-	for i := range changes {
-		if c := &changes[i]; c.want > 0 {
-			c.loaded, wanting[c.shelf] = nil, c
-		}
-	}
-	var total weir.Size
-	ahead := slices.SortedFunc(maps.Keys(wanting), func(a, b shelfID) int { return cmp.Compare(p.shelves[a].From, p.shelves[b].From) })
-	for len(ahead) > 0 {
-		reading := map[shelfID]int64{} // to how many records are still to be skipped
-		for record, err := range p.journal.Messages(p.shelves[ahead[0]].From) {
-			if err != nil {
-				return err
-			}
-			for ; len(ahead) > 0 && p.shelves[ahead[0]].From <= record.Offset; ahead = ahead[1:] {
-				reading[ahead[0]] = p.shelves[ahead[0]].Skip
-			}
-			kind, id, m, err := unpackRecord(record)
-			if err != nil {
-				return err
-			}
-			if skip, ok := reading[id]; ok && kind == messageRecord && skip > 0 {
-				reading[id]--
-			} else if c := wanting[id]; ok && kind == messageRecord {
-				if total = total.Add(weir.Size{Count: 1, Bytes: m.Bytes()}); total.Count > 1 && !total.Within(limit) {
-					return nil
-				}
-				if len(c.loaded) == 0 {
-					s := p.shelves[id]
-					s.From, s.Skip = record.Offset, 0
-					p.shelves[id] = s
-				}
-				m.Key, m.Body = bytes.Clone(m.Key), bytes.Clone(m.Body)
-				if c.loaded = append(c.loaded, m); len(c.loaded) == c.want {
-					delete(reading, id)
-				}
-			}
-			const worthASeek = 10_000
-			if len(reading) == 0 && (len(ahead) == 0 || p.shelves[ahead[0]].From > record.Offset+worthASeek) {
-				break
-			}
-		}
-		if len(reading) > 0 {
-			return fmt.Errorf("parked messages in %s: %w", p.dir, errBadRecord)
-		}
-	}
-	return nil
-}
-
-// compact copies what is live once it is less than half of what is stored, so
-// the copying is never more than the writing was.
-func (p *parking) compact() error {
-	if p.journal == nil {
-		return nil
-	}
-	if err := p.open(); err != nil {
-		return err
-	}
-	live := parkedBytes(p.live())
-	if garbage := p.written - live; garbage <= live || garbage < min(1<<20, p.maxBytes) && live > 0 || len(p.shelves) > 0 && garbage < 4<<10 {
-		return nil
-	}
-	start := p.journal.Stats().Readers["start"].Position
-	receipt, err := p.journal.Append(context.Background(), weir.Batch{Messages: func(yield func(weir.Message, error) bool) {
-		if !yield(packRecord(resetRecord, shelfID{}, weir.Message{}), nil) {
-			return
-		}
-		skipped := map[shelfID]int64{}
-		for id, s := range p.shelves {
-			if s.Held && !yield(packMark(id, shelf{Held: true}), nil) {
-				return
-			}
-		}
-		for record, err := range p.journal.Messages(start) {
-			kind, id, _, _ := unpackRecord(record) // Replay has checked it.
-			switch s := p.shelves[id]; {
-			case err == nil && (kind != messageRecord || s.Count == 0 || record.Offset < s.From):
-			case err == nil && skipped[id] < s.Skip:
-				skipped[id]++
-			case !yield(record, err):
-				return
-			}
-		}
-	}})
-	if err != nil {
-		return err
-	}
-	p.stale = true
-	return errors.Join(p.reader.SeekOffset(context.Background(), 0, receipt.Offset), p.replay())
 }

@@ -20,7 +20,6 @@ type tracker struct {
 	// overtakers is about how many messages are done beyond the oldest pending one.
 	overtakers int
 	written    uint64 // past the highest offset that the sink has taken
-	duplicates int
 	changed    bool
 }
 
@@ -43,7 +42,7 @@ func (t *tracker) finish(offset uint64) {
 		var found bool
 		t.hint, found = slices.BinarySearchFunc(t.pending, offset/64, func(w word, index uint64) int { return cmp.Compare(w.index, index) })
 		if !found {
-			return // The source repeated an offset.
+			return // The source repeated an offset, or it was committed in advance.
 		}
 	}
 	t.pending[t.hint].bits &^= 1 << (offset % 64)
@@ -52,8 +51,8 @@ func (t *tracker) finish(offset uint64) {
 
 func (t *tracker) snapshot() weir.Progress {
 	t.pending = slices.DeleteFunc(t.pending, func(w word) bool { return w.bits == 0 })
-	p := weir.Progress{Lease: t.lease, Next: t.end, Duplicates: t.duplicates}
-	t.changed, t.duplicates, t.overtakers = false, 0, 0
+	p := weir.Progress{Lease: t.lease, Next: t.end}
+	t.changed, t.overtakers = false, 0
 	if len(t.pending) == 0 {
 		return p
 	}

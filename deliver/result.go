@@ -17,16 +17,7 @@ var errNotTried = errors.New("not tried")
 // finish acts on the result of a write.
 func (d *Delivery) finish(w *write, err error) {
 	delete(d.writes, w)
-	outcomes, each := errors.AsType[weir.Outcomes](err)
-	switch {
-	case each && len(outcomes) != len(w.msgs):
-		err, each = fmt.Errorf("the sink gave %d outcomes for %d messages", len(outcomes), len(w.msgs)), false
-	case each:
-	case len(w.msgs) == 1 && errors.Is(err, weir.ErrTooLarge) && !weir.IsRejected(err):
-		outcomes, each = weir.Outcomes{weir.Reject(err)}, true
-	case len(w.msgs) == 1 && err != nil:
-		outcomes, each = weir.Outcomes{err}, true
-	}
+	outcomes, err := interpret(err, len(w.msgs))
 	abandoned := d.finishing.Err() != nil || err != nil && slices.ContainsFunc(w.parts, func(p part) bool { return p.void })
 	if errors.Is(err, weir.ErrClosed) {
 		d.stop(err)
@@ -36,13 +27,13 @@ func (d *Delivery) finish(w *write, err error) {
 	v := verdict{err: err}
 	at := 0
 	for _, p := range w.parts {
-		p.lane.writing = false
+		p.lane.writing = 0
 		switch {
 		case p.void:
 		case err == nil:
 			d.succeed(p)
 			v.succeeded = true
-		case each:
+		case outcomes != nil:
 			d.sortOut(p.lane, outcomes[at:at+p.count], abandoned, &v)
 		case !abandoned:
 			d.narrow(p, len(w.parts), &v)
@@ -61,6 +52,24 @@ func (d *Delivery) finish(w *write, err error) {
 		d.place(p.lane)
 	}
 	d.reviewDoubt()
+}
+
+// interpret returns a write's outcome for each message, if it has one, and its
+// result as a whole.
+func interpret(err error, count int) (weir.Outcomes, error) {
+	outcomes, each := errors.AsType[weir.Outcomes](err)
+	if each && len(outcomes) != count {
+		outcomes, err = nil, fmt.Errorf("the sink gave %d outcomes for %d messages", len(outcomes), count)
+	} else if each && count == 1 {
+		outcomes, err = nil, outcomes[0]
+	}
+	switch {
+	case count > 1 || err == nil:
+		return outcomes, err
+	case errors.Is(err, weir.ErrTooLarge) && !weir.IsRejected(err):
+		return weir.Outcomes{weir.Reject(err)}, err
+	}
+	return weir.Outcomes{err}, err
 }
 
 // A verdict is what a write showed about the sink.
@@ -122,6 +131,7 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 		kept     []weir.Message
 		failure  error
 		attempts = l.attempts + 1
+		excused  = l.busy
 	)
 	for i, outcome := range outcomes {
 		m := l.front[i : i+1]
@@ -141,7 +151,7 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 			if v.rejected = true; !d.reject(l, m[0], outcome, attempts) {
 				kept, failure = append(kept, m[0]), cmp.Or(failure, outcome)
 			}
-		case !busy && (d.cfg.AtMostOnce || len(kept) == 0 && d.cfg.MaxAttempts > 0 && attempts >= d.cfg.MaxAttempts):
+		case !busy && (d.cfg.AtMostOnce || len(kept) == 0 && d.cfg.MaxAttempts > 0 && attempts-excused >= d.cfg.MaxAttempts):
 			v.blame(outcome, false)
 			d.giveUp(l, m[0], outcome, attempts)
 		default:
@@ -151,7 +161,7 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 			}
 		}
 		if len(kept) == 0 {
-			attempts = 1
+			attempts, excused = 1, 0
 		}
 	}
 
@@ -179,9 +189,8 @@ func (d *Delivery) countWritten(l *lane, duplicate bool) {
 		return
 	}
 	d.counts.Duplicates++
-	if progress := l.partition.progress; progress != nil {
-		progress.duplicates++
-	}
+	l.partition.duplicates++
+	d.untold = true
 }
 
 // narrow acts on a failure of a whole write of several messages. Halving finds
@@ -198,6 +207,11 @@ func (d *Delivery) narrow(p part, lanes int, v *verdict) {
 		return // The pace makes the next batch smaller.
 	case d.cfg.AtMostOnce && !busy:
 		d.sortOut(l, slices.Repeat(weir.Outcomes{v.err}, p.count), false, v)
+		return
+	case lanes > 1 && timedOut(v.err):
+		// Each round of halving would cost the bystanders another timeout.
+		d.fail(l, v.err, false, v)
+		l.company = 1
 		return
 	default:
 		// Most failures pass, so the first retry is the same write again.
@@ -224,6 +238,9 @@ func (d *Delivery) fail(l *lane, err error, alone bool, v *verdict) {
 	l.attempts++
 	l.failures++
 	l.cause = err
+	if _, busy := weir.RetryAfter(err); busy {
+		l.busy++
+	}
 	if alone {
 		l.alone++
 		d.lanes.troubled[l] = struct{}{}

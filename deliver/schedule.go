@@ -16,10 +16,15 @@ type schedule struct {
 	hungry   line // parked, with nothing loaded
 	sleeping sleepers
 	troubled map[*lane]struct{} // have failed alone
-	tickets  uint64
+	// inherited were parked under another order. Nothing is fetched until they are
+	// done, since a new message could not tell which of them it must wait for.
+	inherited map[*lane]struct{}
+	tickets   uint64
 }
 
-func newSchedule() schedule { return schedule{troubled: map[*lane]struct{}{}} }
+func newSchedule() schedule {
+	return schedule{troubled: map[*lane]struct{}{}, inherited: map[*lane]struct{}{}}
+}
 
 type entry struct {
 	lane   *lane
@@ -50,6 +55,16 @@ func (q *line) peek() *lane {
 		q.entries[q.next] = entry{}
 	}
 	return nil
+}
+
+// promoteNewest puts first the lane whose next message was the last to be fetched.
+func (q *line) promoteNewest() {
+	first := &q.entries[q.next]
+	for i := q.next + 1; i < len(q.entries); i++ {
+		if e := &q.entries[i]; e.valid() && e.lane.front[0].Offset > first.lane.front[0].Offset {
+			*first, *e = *e, *first
+		}
+	}
 }
 
 type sleeper struct {
@@ -85,18 +100,18 @@ func (s *schedule) unschedule(l *lane) entry {
 func (d *Delivery) place(l *lane) {
 	s := &d.lanes
 	switch e := s.unschedule(l); {
-	case l.writing, l.held:
+	case l.writing > 0, l.held:
 	case len(l.front) == 0 && !l.isParked():
-		delete(l.partition.lanes, l.id)
+		d.retire(l)
 	case len(l.front) == 0 && l.unfinished() == 0:
 		// The store has yet to hear of it.
-	case !l.due.IsZero() && l.due.After(time.Now()):
+	case !l.skip && !l.due.IsZero() && l.due.After(time.Now()):
 		heap.Push(&s.sleeping, sleeper{e, l.due})
 	case len(l.front) == 0:
 		s.hungry.push(e)
 	case l.skip:
 		d.skipFirst(l)
-	case l.id[0] == quarantineLane:
+	case l.kind() == quarantineLane:
 		d.doubt.line.push(e)
 	case d.isStuck(l):
 		s.stuck.push(e)
@@ -104,6 +119,18 @@ func (d *Delivery) place(l *lane) {
 		s.suspect.push(e)
 	default:
 		s.ready.push(e)
+	}
+}
+
+// retire forgets an empty lane, once the store has heard all about it.
+func (d *Delivery) retire(l *lane) {
+	if _, unmarked := d.stores.unmarked[l]; unmarked || l.partition.lanes[l.id] != l {
+		return
+	}
+	delete(l.partition.lanes, l.id)
+	if len(d.lanes.inherited) > 0 {
+		delete(d.lanes.inherited, l)
+		d.window.wake()
 	}
 }
 

@@ -100,7 +100,7 @@ func (d *Delivery) Stats() Stats {
 	for l := range d.allLanes {
 		if l.held {
 			s.HeldKeys++
-		} else if d.isStuck(l) && l.id[0] != quarantineLane {
+		} else if d.isStuck(l) && l.kind() != quarantineLane {
 			s.StuckKeys++
 		}
 	}

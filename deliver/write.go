@@ -48,6 +48,9 @@ func (d *Delivery) startWrites(now time.Time) {
 				return
 			}
 		}
+		if d.pace.isDown() && d.pace.failures%2 == 1 {
+			from.promoteNewest() // The oldest may be the start of a long run of stuck ones.
+		}
 		w := d.gather(from, most)
 		w.permit, w.began, w.epoch, w.stuck = permit, now, d.pace.epoch, stuck
 		d.pace.begin(w)
@@ -66,26 +69,19 @@ func (d *Delivery) startWrites(now time.Time) {
 // choose returns the line to take the next write from, if there should be one.
 func (d *Delivery) choose(now time.Time) (from *line, most weir.Size, stuck bool) {
 	s, one := &d.lanes, weir.Size{Count: 1}
-	if d.pace.isDown() {
-		// The best probe is the smallest write of the least suspect lane.
-		if len(d.writes) > 0 {
-			return nil, most, false
-		}
-		lines := []*line{&s.ready, &s.suspect, &s.stuck, &d.doubt.line}
-		if d.doubt.state != trusting {
-			lines = lines[3:]
-			if d.doubt.state == doubting && d.doubt.probes > 0 {
-				lines = append(lines, &s.ready, &s.suspect)
-			}
-		}
-		return firstOccupied(lines...), one, false
-	}
-	switch d.doubt.state {
-	case releasing:
-		return firstOccupied(&d.doubt.line), d.pace.batch, false
-	case doubting:
+	down := d.pace.isDown()
+	switch {
+	case len(d.writes) > 0 && (down || d.doubt.state == doubting):
+		return nil, one, false
+	case d.doubt.state == doubting:
 		return d.chooseInDoubt(), one, false
-	case trusting:
+	case d.doubt.state == releasing && down:
+		return firstOccupied(&d.doubt.line), one, false
+	case d.doubt.state == releasing:
+		return firstOccupied(&d.doubt.line), d.pace.batch, false
+	case down:
+		// The best probe is the smallest write of the least suspect lane.
+		return firstOccupied(&s.ready, &s.suspect, &s.stuck), one, false
 	}
 	if s.stuck.peek() != nil && !d.pace.retryingStuck {
 		if !now.Before(d.pace.stuckDue) {
@@ -130,7 +126,7 @@ func (d *Delivery) gather(from *line, most weir.Size) *write {
 		if n == 0 {
 			break
 		}
-		l.writing, company = true, min(company, cmp.Or(l.company, company))
+		l.writing, company = n, min(company, cmp.Or(l.company, company))
 		d.lanes.unschedule(l)
 		w.parts = append(w.parts, part{lane: l, count: n})
 	}

@@ -12,7 +12,6 @@ package webhook
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -20,9 +19,8 @@ import (
 	"sync"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
 )
-
-var errNotSent = errors.New("not sent, because an earlier message failed")
 
 // A Sink is a [weir.Sink] that posts to one URL. It is safe for concurrent use.
 type Sink struct {
@@ -99,7 +97,8 @@ func (s *Sink) Write(ctx context.Context, msgs []weir.Message) error {
 	case s.closed:
 		return s.fail(weir.ErrClosed)
 	case s.format == Object && len(msgs) > 1:
-		return s.writeEach(ctx, msgs)
+		// As a handler's, the messages after a failure are marked as never tried.
+		return deliver.Handler(func(ctx context.Context, m weir.Message) error { return s.write(ctx, []weir.Message{m}) }).Write(ctx, msgs)
 	}
 	return s.write(ctx, msgs)
 }
@@ -111,25 +110,6 @@ func (s *Sink) Close() error {
 	defer s.open.Unlock()
 	s.closed = true
 	s.client.CloseIdleConnections()
-	return nil
-}
-
-func (s *Sink) writeEach(ctx context.Context, msgs []weir.Message) error {
-	for i := range msgs {
-		err := s.write(ctx, msgs[i:i+1])
-		if err == nil {
-			continue
-		}
-		outcomes := make(weir.Outcomes, len(msgs))
-		outcomes[i] = err
-		if weir.IsRejected(err) || errors.Is(err, weir.ErrTooLarge) {
-			err = errNotSent // That verdict is on one message; any other is on the destination.
-		}
-		for rest := i + 1; rest < len(msgs); rest++ {
-			outcomes[rest] = err
-		}
-		return outcomes
-	}
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/webhook"
+	"github.com/weirflow/weir/deliver"
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
@@ -71,13 +72,34 @@ func TestRejectedRequestCondemnsNoMessageBesideABadBody(t *testing.T) {
 
 func TestObjectsStopAtTheFirstFailure(t *testing.T) {
 	for second, want := range map[string]string{
-		"400": "[ok][rejected][outage]", "413": "[ok][too large][outage]", "429": "[ok][busy][busy]", "500": "[ok][outage][outage]",
+		"400": "[ok][rejected][outage]", "413": "[ok][too large][outage]", "429": "[ok][busy][outage]", "500": "[ok][outage][outage]",
 	} {
 		r := recorder{answer: func(w http.ResponseWriter, req request) { w.WriteHeader(Must(strconv.Atoi(req.body))) }}
 		sink := serve(t, plain, r.handle).sink(t, webhook.Config{Format: webhook.Object})
 		write(t, sink, want, messages("200", second, "200"))
 		SameList(t, "requests", r.bodies(), []string{"200", second})
 	}
+}
+
+// backlog is a source of one run.
+type backlog []weir.Message
+
+func (b *backlog) Commit(context.Context, weir.Progress) error { return nil }
+
+func (b *backlog) Fetch(context.Context, weir.Size) (run weir.Run, _ error) {
+	if run.Messages, *b = *b, nil; run.Messages == nil {
+		return run, io.EOF
+	}
+	return run, nil
+}
+
+func TestObjectsThatWereNotSentAreNotGivenUpOn(t *testing.T) {
+	r := recorder{answer: func(w http.ResponseWriter, req request) { w.WriteHeader(Must(strconv.Atoi(req.body))) }}
+	sink := serve(t, plain, r.handle).sink(t, webhook.Config{Format: webhook.Object})
+	source := backlog(messages("400", "200", "500", "201"))
+	d := Must(deliver.New(&source, sink, deliver.Config{AtMostOnce: true}))
+	Equal(t, "Run's error", d.Run(t.Context()), nil)
+	SameList(t, "requests", r.bodies(), []string{"400", "200", "500", "201"})
 }
 
 func TestHeaders(t *testing.T) {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -63,6 +65,9 @@ func skip(ctx context.Context, op operation) (api.Done, error) {
 	blocker, err := k.delivery.Skip()
 	if err != nil {
 		return api.Done{}, refuse(http.StatusConflict, "%v", err)
+	}
+	if weir.IsRejected(blocker.Cause) {
+		return done(1, "%s will try the run of rejected events from offset %d once more, and make dead letters of those that fail", k.name, blocker.Offset)
 	}
 	return done(1, "the event at offset %d is now a dead letter of %s", blocker.Offset, k.name)
 }
@@ -123,10 +128,17 @@ func retryDead(ctx context.Context, op operation) (api.Done, error) {
 	for _, k := range sinks {
 		if err == nil && k.delivery != nil {
 			err = k.dead.operate(func(reader weir.Reader, end uint64) error {
-				counts, err := k.redeliver(ctx, &letterSource{Reader: reader, next: k.dead.stats().position, end: end})
+				// The source ends by counting, so the reader must not leave out what an
+				// interrupted retry got done beyond its position.
+				first := k.dead.stats().position
+				if err := reader.SeekOffset(ctx, 0, first); err != nil {
+					return err
+				}
+				counts, err := k.redeliver(ctx, &letterSource{Reader: reader, next: first, end: end})
 				total.Delivered, total.Dead = total.Delivered+counts.Delivered+counts.Duplicates, total.Dead+counts.Dead
-				return errors.Join(err, k.releaseKeys())
+				return err
 			})
+			err = errors.Join(err, k.releaseKeys())
 		}
 	}
 	if err != nil {
@@ -140,7 +152,8 @@ func (k *sink) redeliver(ctx context.Context, source weir.Source) (deliver.Count
 	const patience = 10 * time.Second
 	d, err := deliver.New(source, k.destination, deliver.Config{
 		Window: weir.Size{Count: 3000, Bytes: 1 << 20}, Batch: k.settings.Batch, Rate: k.settings.Rate, Timeout: k.settings.Timeout,
-		Grace: k.settings.Grace, MaxAttempts: k.settings.MaxAttempts, Name: k.name, DeadLetters: rejectedAgain{k.dead}, RejectRun: -1,
+		Grace: k.settings.Grace, MaxAttempts: k.settings.MaxAttempts, AtMostOnce: k.settings.AtMostOnce,
+		Name: k.name, DeadLetters: rejectedAgain{k.dead}, RejectRun: -1,
 	})
 	if err != nil {
 		return deliver.Counts{}, err
@@ -171,13 +184,16 @@ func (k *sink) releaseKeys() error {
 	if k.delivery == nil || !k.settings.HoldKeys {
 		return nil
 	}
-	dead := map[string]bool{}
+	free := map[string]bool{}
+	for _, key := range k.delivery.Held() {
+		free[key] = true
+	}
 	for m, err := range k.dead.letters() {
 		if err != nil {
 			return err
 		}
-		dead[string(m.Key)] = true
+		delete(free, string(m.Key))
 	}
-	k.delivery.Release(func(key []byte) bool { return dead[string(key)] })
+	k.delivery.Release(slices.Collect(maps.Keys(free))...)
 	return nil
 }

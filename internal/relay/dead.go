@@ -71,6 +71,7 @@ func (d *deadStore) Append(ctx context.Context, batch weir.Batch) (weir.Receipt,
 
 type deadStats struct {
 	ever, held, purged uint64
+	duplicates         uint64 // as they turned out to be when retried
 	position           uint64 // of the first letter held
 	size               int64
 }
@@ -82,7 +83,10 @@ func (d *deadStore) stats() deadStats {
 	}
 	stats := j.Stats()
 	operator := stats.Readers[operatorReader]
-	return deadStats{ever: stats.Next, held: stats.Next - operator.Position, purged: operator.Skipped, position: operator.Position, size: stats.Size}
+	return deadStats{
+		ever: stats.Next, held: stats.Next - operator.Position, purged: operator.Skipped, duplicates: operator.Duplicates,
+		position: operator.Position, size: stats.Size,
+	}
 }
 
 func (d *deadStore) letters() iter.Seq2[weir.Message, error] {

@@ -3,11 +3,14 @@ package relay
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
 	. "github.com/weirflow/weir/internal/testenv"
+	"github.com/weirflow/weir/journal"
 )
 
 // orders returns count events, dealt in turn to the customers, which are letters.
@@ -126,4 +129,72 @@ streams:
 	if status := f.Do(200, http.MethodGet, "/v1/status", "").Body; strings.Contains(status, "hunter2") {
 		t.Fatal(status)
 	}
+}
+
+// leaveDeadLetters opens the operator's reader of a stopped relay's letters, all fetched.
+func (f *fixture) leaveDeadLetters(use func(weir.Reader, weir.Lease) error) {
+	f.stop()
+	letters := Must(journal.Open(filepath.Join(f.dir, "data", "streams", "s", "sinks", "api", "dead"), journal.Config{}))
+	defer letters.Close()
+	reader := Must(letters.Reader(operatorReader))
+	var run weir.Run
+	for fetched := 0; fetched < int(letters.Stats().Next); fetched += len(run.Messages) {
+		run = Must(reader.Fetch(f.T.Context(), weir.Size{Count: 100, Bytes: 1 << 20}))
+	}
+	Equal(f.T, "error", use(reader, run.Lease), nil)
+}
+
+func TestAKeyIsReleasedAfterAPurgeThatWasCutShort(t *testing.T) {
+	t.Parallel()
+	receiver := NewReceiver(t)
+	receiver.Refuse(map[string]int{`"n":0}`: 422})
+	yaml := "streams: {s: {key: customer.id, sinks: {api: {type: http, hold_keys: true, url: " + receiver.URL + "}}}}"
+	f := start(t, t.TempDir(), yaml)
+	f.Post("s", ndjson(orders("a", 0, 3)))
+	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Dead == 1 && s.Parked == 2 })
+	f.leaveDeadLetters(func(r weir.Reader, _ weir.Lease) error { return r.SeekOffset(t.Context(), 0, 1) })
+
+	f = start(t, f.dir, yaml)
+	Equal(t, "held keys", f.checkSum("api").HeldKeys, 0)
+	Equal(t, "delivered", f.AwaitSink("s", "api", Drained).Delivered, 2)
+}
+
+func TestARetryEndsAfterOneThatWasCutShort(t *testing.T) {
+	t.Parallel()
+	receiver := NewReceiver(t)
+	receiver.Refuse(map[string]int{"{": 422})
+	yaml := "streams: {s: {sinks: {api: {type: http, url: " + receiver.URL + "}}}}"
+	f := start(t, t.TempDir(), yaml)
+	f.Post("s", a+b)
+	f.AwaitSink("s", "api", Drained)
+	f.leaveDeadLetters(func(r weir.Reader, lease weir.Lease) error {
+		return r.Commit(t.Context(), weir.Progress{Lease: lease, Beyond: []uint64{0b10}})
+	})
+
+	receiver.Refuse(nil)
+	f = start(t, f.dir, yaml)
+	f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "")
+	Equal(t, "dead letters", f.checkSum("api").Dead, 0)
+}
+
+func TestARetriedLetterThatWasMendedMeanwhileIsADuplicate(t *testing.T) {
+	t.Parallel()
+	receiver := NewReceiver(t)
+	receiver.Refuse(map[string]int{"bad": 422})
+	f := start(t, t.TempDir(), "streams: {s: {id: e, sinks: {api: {type: http, url: "+receiver.URL+"}}}}")
+	f.Post("s", `{"e":1,"is":"bad"}{"e":1,"is":"good"}`)
+	f.AwaitSink("s", "api", Drained)
+	f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "")
+	k := f.checkSum("api")
+	Equal(t, "delivered, duplicate and dead", [...]uint64{k.Delivered, k.Duplicate, k.Dead}, [...]uint64{1, 1, 0})
+}
+
+func TestARetryKeepsToAtMostOnce(t *testing.T) {
+	t.Parallel()
+	receiver := NewReceiver(t)
+	receiver.Refuse(map[string]int{"{": 500})
+	f := start(t, t.TempDir(), "streams: {s: {sinks: {api: {type: http, at_most_once: true, url: "+receiver.URL+"}}}}")
+	f.Post("s", a)
+	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Dead == 1 })
+	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 were rejected again")
 }

@@ -74,8 +74,14 @@ func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sin
 		d.Backoff.Max = time.Second // Trying again costs nobody anything.
 	}
 	k.settings = d
-	k.delivery, err = deliver.New(k.reader, k.destination, d)
-	return err
+	if k.delivery, err = deliver.New(k.reader, k.destination, d); err != nil {
+		return err
+	}
+	// The last run may have ended between dealing with a letter and releasing its key.
+	if err := k.releaseKeys(); err != nil {
+		r.log.Warn("keys stay held, since their dead letters cannot be read", "stream", s.name, "sink", k.name, "error", err)
+	}
+	return nil
 }
 
 func (k *sink) run(ctx context.Context) error {

@@ -73,7 +73,7 @@ func (k *sink) status(reader journal.ReaderStats, dead deadStats) api.SinkStatus
 		done -= n
 		return n
 	}
-	out.Parked, out.Dead, out.Duplicate = take(uint64(stats.Parked.Count)), take(dead.held), take(reader.Duplicates)
+	out.Parked, out.Dead, out.Duplicate = take(uint64(stats.Parked.Count)), take(dead.held), take(reader.Duplicates+dead.duplicates)
 	out.Dropped, out.Backlog = reader.Dropped+take(dead.purged), reader.Backlog+out.Parked
 	out.Delivered, out.Rate = done, k.rate.at(stats.Delivered+stats.Duplicates)
 

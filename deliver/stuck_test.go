@@ -1,0 +1,129 @@
+package deliver_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+)
+
+// hanging is a sink that never answers a write with the key c.
+func hanging(dst weir.Sink) weir.Sink {
+	return weir.SinkFunc(func(ctx context.Context, msgs []weir.Message) error {
+		if slices.ContainsFunc(msgs, func(m weir.Message) bool { return m.Key[0] == 'c' }) {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		return dst.Write(ctx, msgs)
+	})
+}
+
+func TestAKeyIsParkedWhileItsWriteHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst := newSource(), &recorder{}
+		start(t, src, hanging(dst), keyed(t))
+		src.feedKeys("c")
+		synctest.Wait()
+		src.feedKeys(strings.Repeat("abc", 2000))
+		time.Sleep(5 * time.Second)
+		equal(t, "written and committed", fmt.Sprint(dst.count(t), src.position()), "4000 6001")
+	})
+}
+
+func TestAKeyThatHangsCostsItsNeighboursOneTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst := newSource(), &recorder{}
+		start(t, src, hanging(dst), keyed(t))
+		src.feedKeys(strings.Repeat(alphabet, 500))
+		time.Sleep(35 * time.Second)
+		equal(t, "written", dst.count(t), 9500)
+		for i := range 100 {
+			src.feedKeys("ca")
+			time.Sleep(time.Second)
+			equal(t, "written", dst.count(t), 9501+i)
+		}
+	})
+}
+
+func TestGoodMessagesAreFoundBehindALongRunOfStuckOnes(t *testing.T) {
+	for _, stuck := range []int{300, 2000} {
+		synctest.Test(t, func(t *testing.T) {
+			src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
+			cfg.Order = deliver.AnyOrder
+			d, _ := start(t, src, dst, cfg)
+			src.feedKeys(strings.Repeat("c", stuck) + strings.Repeat("a", 200))
+			time.Sleep(time.Minute)
+			equal(t, fmt.Sprint("delivered behind ", stuck), d.Stats().Delivered, 200)
+		})
+	}
+}
+
+func TestWhatWasParkedUnderAnotherOrderGoesFirst(t *testing.T) {
+	for _, orders := range [][2]deliver.Order{{deliver.ByKey, deliver.InOrder}, {deliver.AnyOrder, deliver.ByKey}} {
+		synctest.Test(t, func(t *testing.T) {
+			src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
+			cfg.Order = orders[0]
+			d, stop := start(t, src, dst, cfg)
+			src.feedKeys("ca")
+			time.Sleep(time.Minute)
+			equal(t, "parked", d.Stats().Parked.Count, 1)
+			equal(t, "Run's error", stop(), nil)
+
+			dst.set(failOffsets(0, 1, errServer))
+			cfg.Order = orders[1]
+			start(t, src, dst, cfg)
+			src.feedKeys("c")
+			time.Sleep(time.Minute)
+			dst.set(nil)
+			time.Sleep(time.Minute)
+			_, offsets := dst.seen(t)
+			equal(t, "written", offsets, []uint64{1, 0, 2})
+		})
+	}
+}
+
+func TestAStoreTooSmallForOneMessageOnlyPushesBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
+		cfg.ParkBytes = 1
+		d, _ := start(t, src, dst, cfg)
+		src.feedKeys(strings.Repeat("abc", 1000))
+		time.Sleep(time.Minute)
+		equal(t, "state and parked", fmt.Sprint(d.Stats().State, d.Stats().Parked), "down{0 0}")
+		dst.set(nil)
+		time.Sleep(time.Minute)
+		equal(t, "written and state", fmt.Sprint(dst.count(t), d.Stats().State), "3000ok")
+	})
+}
+
+func TestDuplicatesAmongParkedMessagesReachTheSource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst := newSource(), &recorder{judge: failKeys("c", errServer)}
+		start(t, src, dst, keyed(t))
+		src.feedKeys("ca")
+		time.Sleep(time.Minute)
+		dst.set(failKeys("c", weir.ErrDuplicate))
+		time.Sleep(time.Minute)
+		equal(t, "duplicates", src.duplicateCount(), 1)
+	})
+}
+
+func TestSkipDoesNotWaitForTheSinksPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dead, dst := newSource(), &letters{}, make(sink, 1)
+		d, _ := start(t, src, dst, deliver.Config{DeadLetters: dead})
+		src.feedKeys("a")
+		dst.expect(t, 0) <- errServer
+		answer := dst.expect(t, 0)
+		must(d.Skip())
+		answer <- weir.Busy(time.Hour, nil)
+		time.Sleep(time.Second)
+		equal(t, "dead letters", dead.offsets(), []uint64{0})
+	})
+}
