@@ -49,6 +49,8 @@ type Batch struct {
 	// another. An idempotency key is a producer with a single batch.
 	Producer string
 	Sequence uint64
+	// Fingerprint is whatever else must be the same for a batch to be a retry.
+	Fingerprint uint64
 }
 
 // BatchOf returns a batch of msgs.

@@ -52,6 +52,7 @@ func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, e
 	if p.entry.Digest, err = p.measure(); err != nil {
 		return weir.Receipt{}, err
 	}
+	p.entry.Digest ^= batch.Fingerprint
 	if p.size+segmentHeaderSize > j.cfg.MaxSize {
 		return weir.Receipt{}, fmt.Errorf("%w: the batch takes %d bytes and the buffer holds %d", weir.ErrTooLarge, p.size, j.cfg.MaxSize)
 	}

@@ -62,28 +62,33 @@ func tooDeep(value []byte) bool {
 
 // isPlain is a quick test that a valid object is ASCII and has no white space
 // between its tokens. It is never true wrongly: such space must be a control
-// character or touch punctuation. It looks at eight bytes at a time.
+// character or touch punctuation. It looks at sixteen bytes at a time.
 func isPlain(object []byte) bool {
 	const ones = 0x0101010101010101
-	plainAt := func(i int) bool {
-		c := object[i]
-		return c > ' ' && c < utf8.RuneSelf || c == ' ' && !punctuation[object[i-1]] && !punctuation[object[i+1]]
+	suspects := func(b []byte) uint64 {
+		word := binary.LittleEndian.Uint64(b)
+		return (word - ones*'!' | word) & (ones * 0x80)
 	}
 	i := 0
-	for ; i+8 <= len(object); i += 8 {
-		word := binary.LittleEndian.Uint64(object[i:])
-		for suspects := (word - ones*'!' | word) & (ones * 0x80); suspects != 0; suspects &= suspects - 1 {
-			if !plainAt(i + bits.TrailingZeros64(suspects)/8) {
+	for rest := object; len(rest) >= 16; rest, i = rest[16:], i+16 {
+		// The second word's marks go between the first's.
+		for marks := suspects(rest)>>1 | suspects(rest[8:]); marks != 0; marks &= marks - 1 {
+			if bit := bits.TrailingZeros64(marks); !plainAt(object, i+bit/8+bit%2*8) {
 				return false
 			}
 		}
 	}
 	for ; i < len(object); i++ {
-		if !plainAt(i) {
+		if !plainAt(object, i) {
 			return false
 		}
 	}
 	return true
+}
+
+func plainAt(object []byte, i int) bool {
+	c := object[i]
+	return c > ' ' && c < utf8.RuneSelf || c == ' ' && !punctuation[object[i-1]] && !punctuation[object[i+1]]
 }
 
 var punctuation = [256]bool{'{': true, '}': true, '[': true, ']': true, ':': true, ',': true}

@@ -28,7 +28,7 @@ func scan(input window, format Format) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		v, input := scanners.Get().(*values), input
 		defer func() {
-			v.window, v.array, v.pending = window{}, outside, bytes.Buffer{}
+			v.window, v.array, v.pending, v.decodingTo = window{}, outside, bytes.Buffer{}, 0
 			v.decoder.Reset(&v.pending)
 			scanners.Put(v)
 		}()
@@ -125,6 +125,7 @@ func (v *values) scanLine(line Event, yield func(Event) bool) bool {
 	}
 	rewind := func() {
 		v.window, v.array = window{rest: line.Data, offset: line.Start, line: line.Line, lineStart: line.Start}, outside
+		v.decodingTo = 0
 	}
 	rewind()
 	e, err := v.next()

@@ -34,7 +34,9 @@ type values struct {
 
 	decoder jsontext.Decoder
 	pending bytes.Buffer // lets the decoder read the window in place
-	compact []byte
+	// The decoder was given the input from one of these offsets to the other.
+	decodingFrom, decodingTo int64
+	compact                  []byte
 }
 
 // next returns the next event, io.EOF, or a *SyntaxError.
@@ -109,10 +111,18 @@ func (v *values) value() (Event, error) {
 
 // decode validates the value at the front of the window, reading more as needed.
 func (v *values) decode() ([]byte, error) {
+	// Objects one after another need no new start. Anything else is looked at afresh.
+	if v.array == outside && v.rest[0] == '{' && v.decodingTo == v.offset+int64(len(v.rest)) {
+		raw, err := v.decoder.ReadValue()
+		if err == nil && v.decodingFrom+v.decoder.InputOffset() == v.offset+int64(len(raw)) {
+			return v.rest[:len(raw)], nil
+		}
+	}
 	for {
 		in := v.rest[:min(len(v.rest), maxWindow)]
 		v.pending = *bytes.NewBuffer(in)
 		v.decoder.Reset(&v.pending, grammarOnly...)
+		v.decodingFrom, v.decodingTo = v.offset, v.offset+int64(len(v.rest))
 		raw, err := v.decoder.ReadValue()
 		// A number or a word has no closing mark, so only the next byte can end it.
 		open := err == nil && in[0] != '{' && in[0] != '[' && in[0] != '"'

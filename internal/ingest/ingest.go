@@ -84,6 +84,8 @@ type Request struct {
 	// Good and Rejected count its events. Errors names the first of the rejected.
 	Good, Rejected int
 	Errors         []api.LineError
+	// Fingerprint is a hash of the rejected, or zero if there are none.
+	Fingerprint uint64
 
 	waited          time.Duration
 	body, good, bad spool

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math/bits"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
@@ -59,7 +62,7 @@ func (r *Request) parse(body Body) error {
 func (r *Request) sort(format events.Format) (alone bool, _ error) {
 	r.good.release()
 	r.bad.release()
-	r.Good, r.Rejected, r.Errors, r.firstFault, r.oversized = 0, 0, nil, nil, 0
+	r.Good, r.Rejected, r.Errors, r.firstFault, r.oversized, r.Fingerprint = 0, 0, nil, nil, 0, 0
 
 	scan := events.ScanBytes(r.body.buf, format)
 	if r.body.file != nil {
@@ -94,6 +97,7 @@ func (r *Request) reject(e events.Event) error {
 	if len(r.Errors) < maxListed {
 		r.Errors = append(r.Errors, api.LineError{Line: e.Line, Error: fault})
 	}
+	r.Fingerprint = bits.RotateLeft64(r.Fingerprint, 1) + xxhash.Sum64(e.Data) + uint64(e.End-e.Start)
 	if e.Data == nil {
 		r.oversized += e.End - e.Start
 	}

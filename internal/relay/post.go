@@ -66,7 +66,7 @@ func (r *Relay) post(req *http.Request, name string, s *stream) (api.Result, err
 		return api.Result{}, err
 	}
 	defer request.Close()
-	if request.Good+request.Rejected == 0 {
+	if request.Good+request.Rejected == 0 && s == nil {
 		return api.Result{}, nil
 	}
 	if s == nil {
@@ -86,7 +86,7 @@ func (r *Relay) store(s *stream, request *ingest.Request, key string) (api.Resul
 	// Not the request's context: a sender may half-close its connection and still want the answer.
 	held, cancel := context.WithDeadline(context.Background(), request.HoldUntil())
 	defer cancel()
-	receipt, err := s.journal.Append(held, weir.Batch{Messages: request.Events(), Producer: key})
+	receipt, err := s.journal.Append(held, weir.Batch{Messages: request.Events(), Producer: key, Fingerprint: request.Fingerprint})
 	if errors.Is(err, weir.ErrConflict) {
 		return api.Result{}, errKeyReused
 	} else if err != nil {
@@ -97,9 +97,7 @@ func (r *Relay) store(s *stream, request *ingest.Request, key string) (api.Resul
 		ctx, cancel := context.WithTimeout(context.Background(), ingest.Hold)
 		defer cancel()
 		switch err := s.storeRejects(ctx, request, key); {
-		case err == nil:
-		case errors.Is(err, weir.ErrConflict):
-			return api.Result{}, errKeyReused
+		case err == nil, errors.Is(err, weir.ErrConflict): // The same events, on other lines.
 		case key != "":
 			return api.Result{}, fmt.Errorf("cannot store the bad events: %w", err)
 		default:

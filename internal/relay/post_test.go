@@ -163,6 +163,9 @@ func TestIdempotencyKey(t *testing.T) {
 		Contains(t, f.Do(422, http.MethodPost, "/v1/streams/s", other, "Idempotency-Key", "k").Body, "Idempotency-Key")
 	}
 	f.Post("s", a, "Idempotency-Key", "other")
+	for _, other := range []string{"", a + "\nbad"} {
+		f.Do(422, http.MethodPost, "/v1/streams/s", other, "Idempotency-Key", "other")
+	}
 	f.Post("s", a)
 	Equal(t, "events", f.delivered("s"), []string{a, b, a, a})
 	Equal(t, "dead letters", len(f.Dead("s")), 1)
