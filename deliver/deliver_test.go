@@ -293,6 +293,7 @@ func TestDelay(t *testing.T) {
 func TestConfigIsChecked(t *testing.T) {
 	for want, cfg := range map[string]deliver.Config{
 		"Order": {Order: 9}, "negative": {Rate: -1}, "MaxAttempts": {MaxAttempts: 1}, "HoldKeys": {HoldKeys: true},
+		"AtMostOnce": {HoldKeys: true, AtMostOnce: true, Order: deliver.ByKey, ParkDir: t.TempDir(), DeadLetters: &letters{}},
 	} {
 		if _, err := deliver.New(newSource(), make(sink), cfg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error about %s", err, want)

@@ -117,7 +117,10 @@ func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int) (g
 	case quarantined, l.isParked(), d.cfg.HoldKeys:
 		return false
 	default:
-		d.extend(l.partition.lane([]byte{quarantineLane}), []weir.Message{m})
+		// Parking it frees the window for later messages, and tells the next run of the doubt.
+		quarantine := l.partition.lane([]byte{quarantineLane})
+		d.extend(quarantine, []weir.Message{m})
+		d.park(quarantine)
 	}
 	return true
 }

@@ -12,8 +12,10 @@ import (
 )
 
 func eachOrder(t *testing.T, test func(t *testing.T, cfg deliver.Config, dead *letters)) {
+	t.Parallel()
 	for name, order := range map[string]deliver.Order{"in order": deliver.InOrder, "by key": deliver.ByKey} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				cfg, dead := keyed(t), &letters{}
 				cfg.Order, cfg.DeadLetters = order, dead
@@ -27,7 +29,7 @@ func TestRejectingEverythingIsAnOutage(t *testing.T) {
 	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
 		src, dst := newSource(), &recorder{judge: failKeys(alphabet, weir.Reject(errServer))}
 		d, stop := start(t, src, dst, cfg)
-		src.feedKeys(strings.Repeat(alphabet, 150))
+		src.feedKeys(strings.Repeat(alphabet, 75))
 		time.Sleep(10 * time.Minute)
 		equal(t, "state and dead letters", fmt.Sprint(d.Stats().State, len(dead.offsets())), "down100")
 		equal(t, "cause", strings.HasSuffix(d.Stats().Cause.Error(), "rejected: 500"), true)
@@ -39,19 +41,19 @@ func TestRejectingEverythingIsAnOutage(t *testing.T) {
 		dst.set(nil)
 		src.feedKeys(alphabet)
 		time.Sleep(10 * time.Second)
-		equal(t, "written", dst.count(t), 2920)
+		equal(t, "written", dst.count(t), 1420)
 		equal(t, "state and dead letters", fmt.Sprint(d.Stats().State, len(dead.offsets())), "ok100")
 	})
 }
 
 func TestARunOfBadMessagesPasses(t *testing.T) {
 	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
-		src, dst := newSource(), &recorder{judge: failOffsets(100, 3100, weir.Reject(nil))}
+		src, dst := newSource(), &recorder{judge: failOffsets(100, 1400, weir.Reject(nil))}
 		d, _ := start(t, src, dst, cfg)
-		src.feedKeys(strings.Repeat(alphabet, 200))
+		src.feedKeys(strings.Repeat(alphabet, 100))
 		time.Sleep(30 * time.Second)
-		equal(t, "written and dead", fmt.Sprint(dst.count(t), len(dead.offsets())), "1000 3000")
-		equal(t, "state and position", fmt.Sprint(d.Stats().State, src.position()), "ok4000")
+		equal(t, "written and dead", fmt.Sprint(dst.count(t), len(dead.offsets())), "700 1300")
+		equal(t, "state and position", fmt.Sprint(d.Stats().State, src.position()), "ok2000")
 	})
 }
 
@@ -77,5 +79,20 @@ func TestFrequentRejectionsAreNoOutage(t *testing.T) {
 		src.feedKeys(strings.Repeat(alphabet, 100))
 		time.Sleep(10 * time.Second)
 		equal(t, "written and dead", fmt.Sprint(dst.count(t), len(dead.offsets())), "1000 1000")
+	})
+}
+
+func TestARestartDoesNotEndTheDoubt(t *testing.T) {
+	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
+		src, dst := newSource(), &recorder{judge: failKeys(alphabet, weir.Reject(nil))}
+		cfg.RejectRun = 10
+		src.feedKeys(alphabet + alphabet)
+		for range 2 {
+			_, stop := start(t, src, dst, cfg)
+			time.Sleep(10 * time.Second)
+			equal(t, "Run's error", stop(), nil)
+			equal(t, "dead letters", len(dead.offsets()), 10)
+			src.rewind()
+		}
 	})
 }

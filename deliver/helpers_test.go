@@ -227,11 +227,19 @@ func failOffsets(from, to uint64, err error) func(weir.Message) error {
 
 // letters keeps dead letters in memory.
 type letters struct {
-	mu  sync.Mutex
-	all []deliver.DeadLetter
+	mu   sync.Mutex
+	all  []deliver.DeadLetter
+	gate chan struct{} // if set, holds appends until it is closed
 }
 
-func (l *letters) Append(_ context.Context, batch weir.Batch) (weir.Receipt, error) {
+func (l *letters) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	if l.gate != nil {
+		select {
+		case <-l.gate:
+		case <-ctx.Done():
+			return weir.Receipt{}, ctx.Err()
+		}
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for m, err := range batch.Messages {

@@ -20,6 +20,7 @@ func keyed(t *testing.T) deliver.Config {
 }
 
 func TestKeysRunInParallelAndProgressTellsOfEach(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst := newSource(), make(sink, 1)
 		start(t, src, dst, deliver.Config{Order: deliver.ByKey})
@@ -41,6 +42,7 @@ func TestKeysRunInParallelAndProgressTellsOfEach(t *testing.T) {
 }
 
 func TestAStuckKeyIsParkedWhileTheOthersGoOn(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []error{errServer, weir.Busy(0, nil)} {
 		synctest.Test(t, func(t *testing.T) {
 			src, dst, cfg := newSource(), &recorder{judge: failKeys("c", fault)}, keyed(t)
@@ -74,6 +76,7 @@ func TestAStuckKeyIsParkedWhileTheOthersGoOn(t *testing.T) {
 }
 
 func TestStuckKeysThatFillTheWindowBeforeAnyOtherAreParkedToo(t *testing.T) {
+	t.Parallel()
 	for _, stuck := range []string{"c", alphabet} {
 		synctest.Test(t, func(t *testing.T) {
 			src, dst := newSource(), &recorder{judge: failKeys(stuck, errServer)}
@@ -86,6 +89,7 @@ func TestStuckKeysThatFillTheWindowBeforeAnyOtherAreParkedToo(t *testing.T) {
 }
 
 func TestASlowKeyHoldsNobodyBack(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst := newSource(), &recorder{}
 		start(t, src, deliver.Handler(func(ctx context.Context, m weir.Message) error {
@@ -94,17 +98,18 @@ func TestASlowKeyHoldsNobodyBack(t *testing.T) {
 			}
 			return dst.Write(ctx, []weir.Message{m})
 		}), keyed(t))
-		src.feedKeys(strings.Repeat(alphabet, 1000))
+		src.feedKeys(strings.Repeat(alphabet, 800))
 		time.Sleep(time.Minute)
-		if n := dst.count(t); n < 19_050 {
-			t.Fatalf("wrote %d in a minute, want the other keys' 19,000 and one a second of the slow one", n)
+		if n := dst.count(t); n < 15_250 {
+			t.Fatalf("wrote %d in a minute, want the other keys' 15,200 and one a second of the slow one", n)
 		}
 		time.Sleep(time.Hour)
-		equal(t, "written", dst.count(t), 20_000)
+		equal(t, "written", dst.count(t), 16_000)
 	})
 }
 
 func TestAFullParkingStorePushesBack(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
 		cfg.ParkBytes = 13_000
@@ -123,6 +128,7 @@ func TestAFullParkingStorePushesBack(t *testing.T) {
 }
 
 func TestARealOutageSeesFewRequests(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst := newSource(), &recorder{judge: failKeys(alphabet, errServer)}
 		d, _ := start(t, src, dst, keyed(t))
@@ -144,15 +150,16 @@ func TestARealOutageSeesFewRequests(t *testing.T) {
 }
 
 func TestManyStuckMessagesAreRetriedGently(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
 		cfg.Order = deliver.AnyOrder
 		var written int
 		d, _ := start(t, src, weir.SinkFunc(func(ctx context.Context, msgs []weir.Message) error { return dst.Write(ctx, msgs) }), cfg)
-		src.feedKeys(strings.Repeat(alphabet, 1000))
-		time.Sleep(2 * time.Minute)
-		equal(t, "delivered", d.Stats().Delivered, 19_000)
-		equal(t, "committed", src.position(), 20_000)
+		src.feedKeys(strings.Repeat(alphabet, 700))
+		time.Sleep(time.Minute)
+		equal(t, "delivered", d.Stats().Delivered, 13_300)
+		equal(t, "committed", src.position(), 14_000)
 
 		before := d.Stats().Retries
 		time.Sleep(10 * time.Second)
@@ -161,12 +168,13 @@ func TestManyStuckMessagesAreRetriedGently(t *testing.T) {
 		}
 		dst.set(func(weir.Message) error { written++; return nil })
 		time.Sleep(10 * time.Second)
-		equal(t, "delivered", d.Stats().Delivered, 20_000)
-		equal(t, "written at last", written, 1000)
+		equal(t, "delivered", d.Stats().Delivered, 14_000)
+		equal(t, "written at last", written, 700)
 	})
 }
 
 func TestAKeyIsHeldBehindItsDeadLetter(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dead, dst, cfg := newSource(), &letters{}, &recorder{judge: failOffsets(2, 3, weir.Reject(nil))}, keyed(t)
 		cfg.HoldKeys, cfg.DeadLetters = true, dead

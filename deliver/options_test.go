@@ -15,6 +15,7 @@ import (
 )
 
 func TestAHandlersResultMeansWhatASinksDoes(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dead := newSource(), &letters{}
 		_, stop := start(t, src, deliver.Handler(func(_ context.Context, m weir.Message) error {
@@ -28,6 +29,7 @@ func TestAHandlersResultMeansWhatASinksDoes(t *testing.T) {
 }
 
 func TestBusyAnswersDoNotUseUpAttempts(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dead, dst := newSource(), &letters{}, make(sink, 1)
 		start(t, src, dst, deliver.Config{DeadLetters: dead, MaxAttempts: 2})
@@ -44,6 +46,7 @@ func TestBusyAnswersDoNotUseUpAttempts(t *testing.T) {
 }
 
 func TestAtMostOnceLosesNothingUncountedWhenItStops(t *testing.T) {
+	t.Parallel()
 	for _, dead := range []*letters{nil, {}} {
 		synctest.Test(t, func(t *testing.T) {
 			src, dst, cfg := newSource(), make(sink, 1), deliver.Config{AtMostOnce: true, Batch: weir.Size{Count: 2}}
@@ -63,6 +66,7 @@ func TestAtMostOnceLosesNothingUncountedWhenItStops(t *testing.T) {
 }
 
 func TestAtMostOnceWritesWhatItCommittedUnderARevokedLease(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, revoked := newSource(), make(sink, 1), make(chan struct{})
 		d, _ := start(t, src, dst, deliver.Config{AtMostOnce: true, Batch: weir.Size{Count: 2}})
@@ -79,6 +83,7 @@ func TestAtMostOnceWritesWhatItCommittedUnderARevokedLease(t *testing.T) {
 }
 
 func TestARevokedLeaseEndsItsDelay(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, revoked, began := newSource(), make(sink, 1), make(chan struct{}), time.Now()
 		start(t, src, dst, deliver.Config{Delay: time.Hour})
@@ -101,6 +106,7 @@ func (s *source) feedDistinct(count, keys int) {
 }
 
 func TestKeysAreHeldThroughARunOfRejections(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dead, dst, cfg := newSource(), &letters{}, &recorder{judge: failOffsets(0, 300, weir.Reject(nil))}, keyed(t)
 		cfg.HoldKeys, cfg.DeadLetters = true, dead
@@ -115,6 +121,7 @@ func TestKeysAreHeldThroughARunOfRejections(t *testing.T) {
 }
 
 func TestHeldKeysAreNotCopiedAtEveryTurn(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, cfg := newSource(), &recorder{judge: failOffsets(0, 200, weir.Reject(nil))}, keyed(t)
 		cfg.HoldKeys, cfg.DeadLetters, cfg.RejectRun = true, &letters{}, -1
@@ -129,6 +136,7 @@ func TestHeldKeysAreNotCopiedAtEveryTurn(t *testing.T) {
 }
 
 func TestAReplayEndsTheReleaseOfRejectedMessages(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, revoked := newSource(), &recorder{judge: failOffsets(0, 9, weir.Reject(nil))}, make(chan struct{})
 		d, _ := start(t, src, dst, deliver.Config{DeadLetters: &letters{}, RejectRun: 2})
@@ -146,6 +154,7 @@ func TestAReplayEndsTheReleaseOfRejectedMessages(t *testing.T) {
 }
 
 func TestAnOutageInTheMiddleOfDoubtEnds(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
 		cfg.DeadLetters, cfg.RejectRun = &letters{}, 2
@@ -160,6 +169,7 @@ func TestAnOutageInTheMiddleOfDoubtEnds(t *testing.T) {
 }
 
 func TestSkipEndsTheDoubtAboutAParkedKey(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dead, dst, cfg := newSource(), &letters{}, &recorder{judge: failKeys("c", errServer)}, keyed(t)
 		cfg.DeadLetters, cfg.RejectRun = dead, 2
@@ -171,5 +181,36 @@ func TestSkipEndsTheDoubtAboutAParkedKey(t *testing.T) {
 		must(d.Skip())
 		time.Sleep(time.Second)
 		equal(t, "dead letters and state", fmt.Sprint(len(dead.offsets()), d.Stats().State), "9ok")
+	})
+}
+
+func TestAHeldKeyIsNamedOnceItsLetterIsStored(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		src, dead, cfg := newSource(), &letters{gate: make(chan struct{})}, keyed(t)
+		cfg.HoldKeys, cfg.DeadLetters, cfg.MaxAttempts = true, dead, 1
+		d, _ := start(t, src, &recorder{judge: failKeys("c", errServer)}, cfg)
+		src.feedKeys("c")
+		time.Sleep(time.Second)
+		equal(t, "held, with no letter to be found yet", d.Held(), nil)
+		equal(t, "committed", src.position(), 0)
+		close(dead.gate)
+		time.Sleep(time.Second)
+		equal(t, "held", d.Held(), []string{"c"})
+		equal(t, "state", fmt.Sprint(d.Stats().State, " ", d.Stats().Cause), `busy keys held behind dead letters: 1, such as "c"`)
+	})
+}
+
+func TestAStopBeforeItsLetterIsStoredKeepsAParkedMessage(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
+		cfg.DeadLetters = &letters{gate: make(chan struct{})}
+		d, stop := start(t, src, dst, cfg)
+		src.feedKeys("cca")
+		time.Sleep(time.Minute)
+		must(d.Skip())
+		equal(t, "Run's error", stop(), nil)
+		equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 2)
 	})
 }

@@ -36,6 +36,7 @@ func measure(d *deliver.Delivery, over time.Duration) (rate, retries float64) {
 }
 
 func TestConcurrencyFollowsTheSinksCapacity(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var capacity, inFlight atomic.Int64
 		d, _ := start(t, &flood{}, deliver.Handler(func(context.Context, weir.Message) error {
@@ -57,6 +58,7 @@ func TestConcurrencyFollowsTheSinksCapacity(t *testing.T) {
 }
 
 func TestRefusalsByChanceDoNotStopConcurrency(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []error{weir.Busy(0, nil), errServer} {
 		synctest.Test(t, func(t *testing.T) {
 			var calls atomic.Int64
@@ -75,6 +77,7 @@ func TestRefusalsByChanceDoNotStopConcurrency(t *testing.T) {
 }
 
 func TestRateFollowsTheSinksLimit(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		allowed := must(limit.NewRate(limit.RateConfig{PerSecond: 200}))
 		d, _ := start(t, &flood{}, deliver.Handler(func(context.Context, weir.Message) error {
@@ -91,6 +94,7 @@ func TestRateFollowsTheSinksLimit(t *testing.T) {
 }
 
 func TestCapsHold(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var inFlight atomic.Int64
 		d, _ := start(t, &flood{}, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
@@ -108,6 +112,7 @@ func TestCapsHold(t *testing.T) {
 }
 
 func TestBatchesShrinkToWhatTheSinkTakes(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dead, dst := newSource(), &letters{}, &recorder{}
 		d, _ := start(t, src, weir.SinkFunc(func(ctx context.Context, msgs []weir.Message) error {

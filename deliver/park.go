@@ -16,7 +16,7 @@ func (d *Delivery) park(l *lane) {
 
 // considerParking is called when a lane comes out of a write.
 func (d *Delivery) considerParking(l *lane) {
-	if l.held || l.alone > 2 && (d.isStuck(l) || d.doubt.state == doubting && l.kind() != quarantineLane) {
+	if l.held || l.alone > 2 && (d.isStuck(l) || d.doubt.state == doubting) {
 		d.park(l)
 	}
 	// Keeping a copy spares a read at each retry, but must leave room for others to load.
@@ -42,11 +42,7 @@ func (d *Delivery) relievePressure() {
 				d.park(l)
 			}
 		}
-	case d.doubt.state != trusting:
-		for _, l := range d.quarantines() {
-			d.park(l)
-		}
-	case d.lanes.ready.peek() == nil && d.pace.cause == nil:
+	case d.lanes.ready.peek() == nil && d.pace.cause == nil && d.doubt.state == trusting:
 		d.parkSlowLanes()
 	}
 }

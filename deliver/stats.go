@@ -97,15 +97,16 @@ func (d *Delivery) Stats() Stats {
 		}
 	}
 
+	var firstHeld string
 	for l := range d.allLanes {
 		if l.held {
-			s.HeldKeys++
+			s.HeldKeys, firstHeld = s.HeldKeys+1, min(cmp.Or(firstHeld, l.id), l.id)
 		} else if d.isStuck(l) && l.kind() != quarantineLane {
 			s.StuckKeys++
 		}
 	}
 	if s.HeldKeys > 0 {
-		find(Busy, fmt.Errorf("keys held behind dead letters: %d", s.HeldKeys))
+		find(Busy, fmt.Errorf("keys held behind dead letters: %d, such as %q", s.HeldKeys, firstHeld[1:]))
 	}
 	for w := range d.writes {
 		if took := time.Since(w.began); took >= slowWrite {
@@ -118,7 +119,9 @@ func (d *Delivery) Stats() Stats {
 	if d.stores.full && d.windowIsFull() {
 		find(Down, fmt.Errorf("the store of parked messages is full: %w", cmp.Or(s.Cause, errors.New("keys are slow"))))
 	}
-	judge(d.pace.cause)
+	if s.HeldKeys == 0 || !d.onlyHeldRemain() {
+		judge(d.pace.cause)
+	}
 	if d.doubt.state == doubting {
 		find(Down, fmt.Errorf("nearly every message is being rejected, so they are kept until some get through: %w", cmp.Or(d.doubt.cause, errors.New("as in the last run"))))
 	}

@@ -25,6 +25,7 @@ func hanging(dst weir.Sink) weir.Sink {
 }
 
 func TestAKeyIsParkedWhileItsWriteHangs(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst := newSource(), &recorder{}
 		start(t, src, hanging(dst), keyed(t))
@@ -37,6 +38,7 @@ func TestAKeyIsParkedWhileItsWriteHangs(t *testing.T) {
 }
 
 func TestAKeyThatHangsCostsItsNeighboursOneTimeout(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst := newSource(), &recorder{}
 		start(t, src, hanging(dst), keyed(t))
@@ -52,6 +54,7 @@ func TestAKeyThatHangsCostsItsNeighboursOneTimeout(t *testing.T) {
 }
 
 func TestGoodMessagesAreFoundBehindALongRunOfStuckOnes(t *testing.T) {
+	t.Parallel()
 	for _, stuck := range []int{300, 2000} {
 		synctest.Test(t, func(t *testing.T) {
 			src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
@@ -65,6 +68,7 @@ func TestGoodMessagesAreFoundBehindALongRunOfStuckOnes(t *testing.T) {
 }
 
 func TestWhatWasParkedUnderAnotherOrderGoesFirst(t *testing.T) {
+	t.Parallel()
 	for _, orders := range [][2]deliver.Order{{deliver.ByKey, deliver.InOrder}, {deliver.AnyOrder, deliver.ByKey}} {
 		synctest.Test(t, func(t *testing.T) {
 			src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
@@ -89,6 +93,7 @@ func TestWhatWasParkedUnderAnotherOrderGoesFirst(t *testing.T) {
 }
 
 func TestAStoreTooSmallForOneMessageOnlyPushesBack(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, cfg := newSource(), &recorder{judge: failKeys("c", errServer)}, keyed(t)
 		cfg.ParkBytes = 1
@@ -103,6 +108,7 @@ func TestAStoreTooSmallForOneMessageOnlyPushesBack(t *testing.T) {
 }
 
 func TestDuplicatesAmongParkedMessagesReachTheSource(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dst := newSource(), &recorder{judge: failKeys("c", errServer)}
 		start(t, src, dst, keyed(t))
@@ -115,6 +121,7 @@ func TestDuplicatesAmongParkedMessagesReachTheSource(t *testing.T) {
 }
 
 func TestSkipDoesNotWaitForTheSinksPause(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		src, dead, dst := newSource(), &letters{}, make(sink, 1)
 		d, _ := start(t, src, dst, deliver.Config{DeadLetters: dead})
