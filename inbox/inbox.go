@@ -65,7 +65,7 @@ type Stats struct {
 	// Handled messages had their effect. Redelivered ones had had it already, and
 	// Duplicates repeated the EventID and body of another.
 	Handled, Redelivered, Duplicates uint64
-	// Rollbacks counts transactions that a handler or a failed commit undid.
+	// Rollbacks counts transactions undone by a handler, a failed commit or want of time.
 	Rollbacks uint64
 }
 
@@ -114,7 +114,10 @@ func (in *Inbox[T]) Write(ctx context.Context, msgs []weir.Message) error {
 		switch {
 		case err == nil:
 			size = min(2*size, maxShared)
-		case sound == unreachable || ctx.Err() != nil:
+		case ctx.Err() != nil:
+			// Not wrapped: it may be one message's rejection, which the others must not share.
+			return b.abandon(fmt.Errorf("inbox: %w: %v", ctx.Err(), err)) //nolint:errorlint // See above.
+		case sound == unreachable:
 			return b.abandon(fmt.Errorf("inbox: %w", err))
 		case sound == 0:
 			b.settle(group[0], err)

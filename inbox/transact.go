@@ -2,14 +2,18 @@ package inbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
+	"time"
 
 	"github.com/weirflow/weir"
 )
 
 // unreachable says that a transaction failed through no message's fault.
 const unreachable = -1
+
+var errTooSlow = errors.New("the handlers would not finish in time")
 
 // transact tries a group of messages in one transaction, and settles them if it
 // commits. If not, sound is how many of the first are worth trying together: with
@@ -26,7 +30,13 @@ func (in *Inbox[T]) transact(ctx context.Context, b *batch, group []int) (sound 
 	defer tx.Rollback(ctx) //nolint:errcheck // If it fails, the connection is closed, to the same effect.
 
 	outcomes, seen := make([]error, len(group)), Stats{}
+	checkpoint, limited := eighthOfTimeLeft(ctx)
 	for n, r := range records {
+		// A transaction that outlasts ctx achieves nothing, and neither would its retries.
+		if limited && 0 < n && 4*n < len(group) && time.Now().After(checkpoint) {
+			in.rollbacks.Add(1)
+			return n, errTooSlow
+		}
 		m := b.msgs[group[n]]
 		switch prior, repeat := known[r.id]; {
 		case !repeat:
@@ -61,6 +71,11 @@ func (in *Inbox[T]) transact(ctx context.Context, b *batch, group []int) (sound 
 	return len(group), nil
 }
 
+func eighthOfTimeLeft(ctx context.Context) (_ time.Time, limited bool) {
+	deadline, limited := ctx.Deadline()
+	return time.Now().Add(time.Until(deadline) / 8), limited
+}
+
 func (in *Inbox[T]) handle(ctx context.Context, tx Tx[T], m weir.Message) error {
 	if err := guarded(func() error { return in.cfg.Handle(ctx, tx.Handle(), m) }); err != nil {
 		return err
@@ -86,11 +101,13 @@ func (in *Inbox[T]) afterCommit(ctx context.Context, b *batch, group []int, outc
 	if len(msgs) == 0 {
 		return
 	}
-	if err := guarded(func() error { return in.cfg.AfterCommit(ctx, msgs) }); err != nil {
-		for n := range group {
-			if wanted(n) {
-				outcomes[n] = fmt.Errorf("inbox: after commit: %w", err)
-			}
+	err := guarded(func() error { return in.cfg.AfterCommit(ctx, msgs) })
+	if weir.IsRejected(err) { // They have had their effect, so they are no dead letters.
+		err = errors.New(err.Error())
+	}
+	for n := range group {
+		if err != nil && wanted(n) {
+			outcomes[n] = fmt.Errorf("inbox: after commit: %w", err)
 		}
 	}
 }
