@@ -33,8 +33,8 @@ import (
 
 // session is set on every connection.
 var session = map[string]string{
-	// Otherwise a value that does not fit is changed until it does.
-	"sql_mode":  "CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')",
+	// Otherwise a value that does not fit is changed until it does, and a key of 0 to the next.
+	"sql_mode":  "CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')",
 	"time_zone": "'+00:00'",
 	// The server frees the locks of a client that has gone silent.
 	"wait_timeout": "60",

@@ -68,11 +68,24 @@ func TestOnAServer(t *testing.T) {
 			{`(n int) ENGINE = InnoDB`, `CREATE TRIGGER r BEFORE INSERT ON t FOR EACH ROW SIGNAL SQLSTATE '45000'`, "rejected"},
 			{`(id int PRIMARY KEY DEFAULT 0, n int, FOREIGN KEY (n) REFERENCES t (id)) ENGINE = InnoDB`, `DO 0`, "rejected"},
 			{`(id tinyint AUTO_INCREMENT PRIMARY KEY, n int) ENGINE = InnoDB`, `INSERT INTO t VALUES (127, 0)`, "outage"},
+			{`(n int) ENGINE = InnoDB`, `CREATE TRIGGER r BEFORE INSERT ON t FOR EACH ROW SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 30001`, "rejected"},
+			{`(n int) ENGINE = InnoDB PARTITION BY LIST (n) (PARTITION p VALUES IN (0))`, `DO 0`, "rejected"},
+			{`(n enum('a', 'b')) ENGINE = InnoDB`, `DO 0`, "[rejected]"},
+			{`(n set('a', 'b')) ENGINE = InnoDB`, `DO 0`, "[rejected]"},
+			{`(n enum('0', '1')) ENGINE = InnoDB`, `DO 0`, "ok"},
 			{`(n int) ENGINE = MyISAM`, `DO 0`, "outage"},
 		} {
 			d.Exec(t, `DROP TABLE IF EXISTS t`, `CREATE TABLE t `+c.table, c.then)
-			Write(t, newSink(t, d.URL, SinkConfig{Table: "t"}), Messages(0, `{"n":1}`), c.want)
+			Equal(t, c.table+c.then, Results(newSink(t, d.URL, SinkConfig{Table: "t"}).Write(t.Context(), Messages(0, `{"n":1}`))), c.want)
 		}
+	})
+
+	run("an id outside its column's character set", func(t *testing.T, d Database) {
+		d.Exec(t, `CREATE TABLE t (id varchar(9)) ENGINE = InnoDB`)
+		sink := newSink(t, d.URL, SinkConfig{Table: "t", Upsert: true, IDPath: "id"})
+		Write(t, sink, Messages(0, `😀={"id":"😀"}`), "rejected")
+		Write(t, sink, Messages(1, `é={"id":"é"}`, `é={"id":"é","n":1}`), "ok")
+		Equal(t, "rows", d.Rows(t, `SELECT id FROM t`), []string{"é"})
 	})
 
 	run("default table", func(t *testing.T, d Database) {

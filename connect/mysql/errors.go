@@ -38,20 +38,25 @@ func isRowsFault(e *mysql.MySQLError) bool {
 	switch e.Number {
 	case 167, 1467: // HA_ERR_AUTOINC_ERANGE, ER_AUTOINC_READ_FAILED: the counter has run out.
 		return false
-	case 1265, // WARN_DATA_TRUNCATED
+	case 1118, // ER_TOO_BIG_ROWSIZE
+		1265,             // WARN_DATA_TRUNCATED
+		1267, 1270, 1271, // ER_CANT_AGGREGATE_*COLLATIONS: an id is outside its column's character set.
 		1300, // ER_INVALID_CHARACTER_STRING
 		1364, // ER_NO_DEFAULT_FOR_FIELD
 		1366, // ER_TRUNCATED_WRONG_VALUE_FOR_FIELD
 		1369, // ER_VIEW_CHECK_FAILED
 		1411, // ER_WRONG_VALUE_FOR_TYPE
 		1525, // ER_WRONG_VALUE
+		1526, // ER_NO_PARTITION_FOR_GIVEN_VALUE
 		1644, // ER_SIGNAL_EXCEPTION, from a trigger.
-		3819: // ER_CHECK_CONSTRAINT_VIOLATED
+		3819, // ER_CHECK_CONSTRAINT_VIOLATED
+		3854, // ER_CANNOT_CONVERT_STRING
+		3988: // ER_IMPOSSIBLE_STRING_CONVERSION
 		return true
 	}
-	// Data exceptions, and integrity constraint violations.
+	// Data exceptions, integrity constraint violations, and a trigger's own.
 	class := string(e.SQLState[:2])
-	return class == "22" || class == "23"
+	return class == "22" || class == "23" || class == "45"
 }
 
 func busyOrOutage(err error) error {

@@ -14,6 +14,7 @@ var dialect = sqlsink.Dialect{
 	QuoteTable: func(name string) string { return sqlsink.QuoteQualified(name, quote) },
 	TimeLayout: "2006-01-02 15:04:05.000", FineTimeLayout: "2006-01-02 15:04:05.000000",
 	ForShare: " LOCK IN SHARE MODE", ForUpdate: " FOR UPDATE", SkipLocked: " FOR UPDATE SKIP LOCKED",
+	ExactText: "CAST(CONVERT(%s USING utf8mb4) AS BINARY) = ?",
 	OrNothing: " ON DUPLICATE KEY UPDATE scope = scope",
 
 	CreateEvents: []string{`CREATE TABLE IF NOT EXISTS %s (
@@ -37,7 +38,7 @@ const (
 		WHERE t.table_schema = ? AND t.table_name = ?`
 	describeColumns = `
 		SELECT column_name, data_type, column_type, column_key,
-			is_nullable = 'NO' AND column_default IS NULL AND extra NOT LIKE '%auto_increment%', coalesce(generation_expression, '')
+			is_nullable = 'NO' AND column_default IS NULL AND extra NOT LIKE '%auto_increment%', coalesce(generation_expression, ''), extra
 		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
 	// MariaDB's JSON is text with this check.
 	describeJSON = `SELECT check_clause FROM information_schema.check_constraints WHERE constraint_schema = ? AND table_name = ?`
@@ -71,6 +72,7 @@ func (t tx) Describe(name string) (*sqlsink.Table, error) {
 			table.Columns = append(table.Columns, sqlsink.Column{
 				Name: r[0], Kind: kindOf(r[1], r[2]), Type: r[2], Rewrites: r[1] == "json",
 				Unique: r[3] == "UNI" || r[3] == "PRI" && primaries == 1, Required: r[4] == "1",
+				NullIsDefault: strings.Contains(r[6], "auto_increment"),
 			})
 		}
 	}
@@ -107,6 +109,8 @@ func kindOf(dataType, columnType string) sqlsink.Kind {
 		return sqlsink.Time
 	case "json":
 		return sqlsink.JSON
+	case "enum", "set":
+		return sqlsink.Choice
 	case "uuid", "inet4", "inet6", "time":
 		return sqlsink.Other
 	default:

@@ -64,6 +64,14 @@ func TestOnAServer(t *testing.T) {
 		}
 	})
 
+	run("elements of arrays", func(t *testing.T, d Database) {
+		d.Exec(t, `CREATE DOMAIN documents AS jsonb[]`, `CREATE TABLE t (docs documents, times timestamp[], raw bytea[], n bigint[])`)
+		Write(t, newSink(t, d.URL, SinkConfig{Table: "t"}),
+			Messages(0, `{"docs":["1",[2],{"a":"b"}],"times":["2026-01-02T05:00:00+02:00",null],"raw":["\\x00"],"n":[1e3]}`), "ok")
+		Equal(t, "rows", d.Rows(t, `SELECT to_json(docs), times::text, length(raw[1]), n::text FROM t`),
+			[]string{`["1",[2],{"a": "b"}]|{"2026-01-02 03:00:00",NULL}|4|{1000}`})
+	})
+
 	run("default table made by hand", func(t *testing.T, d Database) {
 		for i, body := range []string{"jsonb", "text", "varchar(20)"} {
 			table := fmt.Sprint("t", i)
@@ -82,17 +90,23 @@ func TestOnAServer(t *testing.T) {
 		for range 200 {
 			long += rand.Text()
 		}
-		d.Exec(t, `CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END'`)
+		d.Exec(t, `CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END'`,
+			`CREATE FUNCTION fail(code text) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RAISE USING ERRCODE = code; END'`)
 		for _, c := range []struct{ schema, event, want string }{
 			{`CREATE TABLE t (n int); CREATE TRIGGER r BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION refuse()`, `{"n":1}`, "rejected"},
 			{`CREATE TABLE t (id int UNIQUE, n int REFERENCES t (id) INITIALLY DEFERRED)`, `{"n":1}`, "rejected"},
 			{`CREATE TABLE t (n text UNIQUE)`, `{"n":"` + long + `"}`, "rejected"},
 			{`CREATE TABLE t (n text UNIQUE)`, `{"n":"` + long + strings.ToLower(long) + `"}`, "rejected"},
 			{`CREATE TABLE t (id smallserial, n int); SELECT setval('t_id_seq', 32767)`, `{"n":1}`, "outage"},
-			{`CREATE TABLE t (n int) PARTITION BY LIST (n)`, `{"n":1}`, "outage"},
+			{`CREATE TABLE t (n int) PARTITION BY LIST (n)`, `{"n":1}`, "rejected"},
+			{`CREATE TABLE t (n tsvector)`, `{"n":"'open"}`, "rejected"},
+			{`CREATE TABLE t (n text); ALTER TABLE t ALTER n SET STORAGE PLAIN`, `{"n":"` + long + long + `"}`, "rejected"},
+			{`CREATE TABLE t (n int CHECK (fail('U0001')))`, `{"n":1}`, "rejected"},
+			{`CREATE TABLE t (n int CHECK (fail('no_data_found')))`, `{"n":1}`, "rejected"},
+			{`CREATE TABLE t (n int CHECK (fail('read_only_sql_transaction')))`, `{"n":1}`, "outage"},
 		} {
 			d.Exec(t, `DROP TABLE IF EXISTS t`, c.schema)
-			Write(t, newSink(t, d.URL, SinkConfig{Table: "t"}), Messages(0, c.event), c.want)
+			Equal(t, c.schema, Results(newSink(t, d.URL, SinkConfig{Table: "t"}).Write(t.Context(), Messages(0, c.event))), c.want)
 		}
 	})
 
@@ -134,5 +148,10 @@ func TestOnAServer(t *testing.T) {
 		Write(t, newSink(t, d.URL, SinkConfig{Table: "t"}), Messages(0, `{"n":1}`), "ok")
 		d.Exec(t, `GRANT SELECT, INSERT ON t TO limited`, `GRANT SELECT, INSERT, UPDATE, DELETE ON weir_tables, weir_ledger, weir_pruned TO limited`)
 		Write(t, limited, Messages(1, `{"n":2}`), "ok")
+
+		d.Exec(t, `ALTER TABLE t ENABLE ROW LEVEL SECURITY`, `CREATE POLICY small ON t USING (n < 10)`)
+		Write(t, limited, Messages(2, `{"n":10}`), "rejected")
+		d.Exec(t, `REVOKE INSERT ON t FROM limited`)
+		Write(t, limited, Messages(3, `{"n":3}`), "outage")
 	})
 }

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -21,18 +22,24 @@ func isRowsFault(e *pgconn.PgError) bool {
 	switch e.Code {
 	case "2200H": // sequence_generator_limit_exceeded
 		return false
-	case "23514": // check_violation, which names no constraint if a partition has yet to be made.
-		return e.Routine != "ExecFindPartition"
-	case "54000": // program_limit_exceeded, which is also how a server near wraparound refuses all writes.
-		return e.ConstraintName != "" || strings.HasPrefix(e.Routine, "index_form_tuple") || strings.HasPrefix(e.Routine, "Array") || strings.HasPrefix(e.Routine, "ReadArray")
+	case "42501": // insufficient_privilege, which is also how a policy turns one row away.
+		return e.Routine == "ExecWithCheckOptions"
+	case "54000": // program_limit_exceeded, which is also how a server near wraparound, or a full table, refuses all writes.
+		return !strings.HasPrefix(e.Routine, "GetNew") && !strings.HasPrefix(e.Routine, "md")
+	case "42601", "42704", "0A000", "XX000": // What types such as tsvector, ltree and geometry say of text that they cannot read.
+		return strings.Contains(e.Where, "portal parameter $")
 	case "54001", // statement_too_complex: JSON that is nested too deep.
-		"44000", // with_check_option_violation
-		"P0001", // raise_exception, from a trigger.
-		"P0004": // assert_failure
+		"44000": // with_check_option_violation
 		return true
 	}
-	// Data exceptions, and integrity constraint violations.
-	return strings.HasPrefix(e.Code, "22") || strings.HasPrefix(e.Code, "23")
+	// Data exceptions, integrity constraint violations, and PL/pgSQL's own.
+	return inClass(e, "22", "23", "P0") ||
+		// Whatever else a trigger raises, unless its class is about the server's state.
+		e.Routine == "exec_stmt_raise" && !inClass(e, "08", "25", "28", "40", "42", "53", "55", "57", "58", "XX")
+}
+
+func inClass(e *pgconn.PgError, classes ...string) bool {
+	return slices.ContainsFunc(classes, func(class string) bool { return strings.HasPrefix(e.Code, class) })
 }
 
 func busyOrOutage(err error) error {

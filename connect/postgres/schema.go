@@ -42,6 +42,8 @@ func quoteTable(name string) string { return sqlsink.QuoteQualified(name, quote)
 const describe = `
 	SELECT c.relnamespace::regnamespace || '.' || quote_ident(c.relname), a.attname::text, format_type(a.atttypid, -1),
 		t.typcategory::text, t.typoutput::text,
+		coalesce((SELECT e.typoutput::text FROM pg_type b JOIN pg_type e ON e.oid = b.typelem
+			WHERE t.typcategory = 'A' AND b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)), ''),
 		EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum
 			AND i.indisunique AND i.indisvalid AND i.indimmediate AND i.indpred IS NULL),
 		a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND t.typdefault IS NULL
@@ -52,10 +54,11 @@ const describe = `
 func (t tx) Describe(name string) (*sqlsink.Table, error) {
 	var table sqlsink.Table
 	var column sqlsink.Column
-	var category, output string
+	var category, output, elementOutput string
 	rows, _ := t.conn.Query(t.ctx, describe, quoteTable(name)) // ForEachRow returns the error.
-	_, err := pgx.ForEachRow(rows, []any{&table.Name, &column.Name, &column.Type, &category, &output, &column.Unique, &column.Required}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&table.Name, &column.Name, &column.Type, &category, &output, &elementOutput, &column.Unique, &column.Required}, func() error {
 		column.Kind, column.Rewrites = kindOf(category, output), output == "jsonb_out" || output == "byteaout" || output == "bpcharout"
+		column.Element = kindOf("", elementOutput)
 		table.Columns = append(table.Columns, column)
 		return nil
 	})

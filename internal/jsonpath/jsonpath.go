@@ -7,6 +7,7 @@ package jsonpath
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unsafe"
@@ -52,7 +53,8 @@ func (p Path) Steps() []string { return slices.Clone(p.steps) }
 
 // Text returns a string's value, or a number or boolean exactly as written. It
 // reports false if the value is missing, null, an object or an array. The result
-// does not refer to body.
+// does not refer to body. A string with [HalfAPair] has no value, so it too is as
+// written, which keeps it apart from others.
 func (p Path) Text(body []byte) (string, bool) {
 	if p.query == "" {
 		return "", false
@@ -60,10 +62,23 @@ func (p Path) Text(body []byte) (string, bool) {
 	// GetBytes would copy the value twice, and even if it is a large object.
 	switch value := gjson.Get(unsafe.String(unsafe.SliceData(body), len(body)), p.query); value.Type {
 	case gjson.String:
+		if HalfAPair(value) {
+			return strings.Clone(value.Raw), true
+		}
 		return strings.Clone(value.Str), true
 	case gjson.Number, gjson.True, gjson.False:
 		return strings.Clone(value.Raw), true
 	default:
 		return "", false
 	}
+}
+
+// escapes matches a surrogate pair, half of one, or the start of any other escape.
+var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\ud[89a-f]..|\\.`)
+
+// HalfAPair reports whether v is a string with a lone surrogate, as is left by
+// cutting an emoji in two. Decoding replaces that, and may take the next character too.
+func HalfAPair(v gjson.Result) bool {
+	return strings.Contains(v.Str, "\ufffd") &&
+		slices.ContainsFunc(escapes.FindAllString(v.Raw, -1), func(escape string) bool { return len(escape) == len(`\ud800`) })
 }

@@ -60,3 +60,14 @@ func mustParse(t rapid.TB, text string) Path {
 	}
 	return path
 }
+
+func TestLoneSurrogatesStayApart(t *testing.T) {
+	path, _ := Parse("id")
+	for raw, want := range map[string]string{
+		`"\ud800"`: `"\ud800"`, `"\uDC00"`: `"\uDC00"`, `"\ud800\u0041"`: `"\ud800\u0041"`, `"\ud83d\ude00\ufffd\\ud800"`: "😀\ufffd\\ud800",
+	} {
+		if got, _ := path.Text([]byte(`{"id":` + raw + `}`)); got != want {
+			t.Errorf("%s: got %q, want %q", raw, got, want)
+		}
+	}
+}

@@ -116,3 +116,41 @@ func unmappedIsBounded(f *fixture) {
 	stats := sink.Stats()
 	Equal(f, "named, the long one, others", []uint64{uint64(len(stats.Unmapped)), stats.Unmapped[strings.Repeat("x", 128)], stats.OtherUnmapped}, []uint64{100, 1, 50})
 }
+
+func timeAsText(f *fixture) {
+	f.exec(`CREATE TABLE t (at <time>)`)
+	var events []string
+	for _, at := range []string{
+		"2024-04-03T05:13:32Z", "2024-04-03 07:13:32+02:00", "2024-04-03T07:13:32.000+0200", "2024-04-03 00:13:32-05",
+		"2024-04-03 07:13:32 +0200", "Wed, 03 Apr 2024 07:13:32 +0200", "1712121212", "1712121212000",
+	} {
+		events = append(events, `{"at":"`+at+`"}`)
+	}
+	sink := f.sink(sqlsink.Config{})
+	Write(f, sink, Messages(0, events...), "ok")
+	f.want(`SELECT count(DISTINCT at) FROM t`, "1")
+	// A date's digits, and 1971 in milliseconds.
+	Contains(f, Write(f, sink, Messages(20, `{"at":20240403}`, `{"at":31536000000}`, `{"at":0}`), "[rejected rejected ok]"), "$epoch_")
+}
+
+func oddText(f *fixture) {
+	f.exec(`CREATE TABLE t (seq <serial>, s text)`)
+	sink := f.sink(sqlsink.Config{})
+	Write(f, sink, Messages(0, `{"s":"\ud83d\ude00\ufffd\\ud83d"}`, `{"s":"\ud83d"}`, `{"s":"\ud83d\u0041"}`, `{"s":"\ude00"}`, `{"s":"first","s":"second"}`),
+		"[ok rejected rejected rejected ok]")
+	f.want(`SELECT s FROM t ORDER BY seq`, "😀\ufffd\\ud83d", "first")
+	Equal(f, "unmapped", sink.Stats().Unmapped, map[string]uint64{"s": 1})
+}
+
+func zeroAsSerialKey(f *fixture) {
+	f.exec(`CREATE TABLE t (id <serial>, n int)`)
+	Write(f, f.sink(sqlsink.Config{}), Messages(0, `{"id":0,"n":0}`, `{"n":1}`, `{"n":2}`), "ok")
+	f.want(`SELECT id, n FROM t ORDER BY n`, "0|0", "1|1", "2|2")
+}
+
+func foreignKey(f *fixture) {
+	f.exec(`CREATE TABLE parent (id int PRIMARY KEY)`, `INSERT INTO parent VALUES (1)`, `CREATE TABLE t (n int, FOREIGN KEY (n) REFERENCES parent (id))`)
+	sink := f.sink(sqlsink.Config{})
+	Write(f, sink, Messages(0, `{"n":1}`), "ok")
+	Write(f, sink, Messages(1, `{"n":2}`), "rejected")
+}

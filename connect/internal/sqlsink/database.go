@@ -43,6 +43,10 @@ type Dialect struct {
 	// whole number of milliseconds.
 	TimeLayout, FineTimeLayout string
 
+	// ExactText, if set, is a test that the text column %s equals ? byte for byte,
+	// for a database whose = usually ignores case.
+	ExactText string
+
 	// These end a SELECT that locks its rows.
 	ForShare, ForUpdate, SkipLocked string
 	// OrNothing ends an INSERT, into a table with a column scope, that may find
@@ -67,12 +71,16 @@ type Table struct {
 type Column struct {
 	Name string
 	Kind Kind
+	// Element is the kind of an Array's elements.
+	Element Kind
 	// Type is the database's own name for the type.
 	Type string
 	// Unique says that an index keeps this column, on its own, unique.
 	Unique bool
 	// Required says that a row must be given a value for it.
 	Required bool
+	// NullIsDefault says that NULL, and not DEFAULT, is how to ask for its default.
+	NullIsDefault bool
 	// Rewrites says that text does not come back as it was given.
 	Rewrites bool
 }
@@ -91,6 +99,7 @@ const (
 	JSON
 	Bytea       // PostgreSQL's.
 	Array       // PostgreSQL's.
+	Choice      // MySQL's enum or set, which reads a number that it lacks as a position.
 	Numeric     // SQLite's affinity, which would round an integer of over 64 bits.
 	NumericJSON // SQLite's JSON, which has that affinity too.
 	Untyped     // SQLite's, which stores what it is given.

@@ -31,15 +31,24 @@ func (l *layout) insertEvents(tx Tx, msgs []weir.Message) error {
 	return err
 }
 
-// insertOnce is insertEvents for messages with EventIDs, which the table's own index
-// keeps to one row each. It returns their outcomes.
+// insertOnce is insertEvents for a table that has been given EventIDs, which its own
+// index keeps to one row each. It returns the outcomes.
 func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir.Outcomes, error) {
+	renamed, err := g.renamed(msgs)
+	if err != nil {
+		return nil, err
+	}
+	if len(renamed) == 0 && !HasEventIDs(msgs) {
+		return nil, l.insertEvents(g.tx, msgs)
+	}
 	var firsts, repeats []int
 	seen := make(map[string]struct{}, len(msgs))
 	for i := range msgs {
-		if _, repeat := seen[msgs[i].EventID]; repeat && msgs[i].EventID != "" {
+		switch _, repeat := seen[msgs[i].EventID]; {
+		case renamed[msgs[i].ID]:
+		case repeat && msgs[i].EventID != "":
 			repeats = append(repeats, i)
-		} else {
+		default:
 			firsts, seen[msgs[i].EventID] = append(firsts, i), struct{}{}
 		}
 	}
@@ -51,7 +60,7 @@ func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir
 	for n, i := range firsts {
 		if len(skipped) > 0 && skipped[0] == n {
 			repeats, skipped = append(repeats, i), skipped[1:]
-		} else {
+		} else if msgs[i].EventID != "" {
 			inserted = append(inserted, msgs[i].ID)
 		}
 	}
@@ -59,19 +68,20 @@ func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir
 		return nil, err
 	}
 
-	same, err := l.sameBodies(g.tx, pick(msgs, repeats))
+	repeated := pick(msgs, repeats)
+	same, err := l.sameBodies(g.tx, repeated)
 	if err != nil {
 		return nil, err
 	}
-	outcomes, known := make(weir.Outcomes, len(msgs)), receipts{}
+	// These are read after the insert, to have those of a writer that it waited for.
+	written, err := g.receipts(repeated)
+	if err != nil {
+		return nil, err
+	}
+	outcomes := make(weir.Outcomes, len(msgs))
 	for n, i := range repeats {
-		if msgs[i].EventID == "" {
-			continue
-		}
-		switch redelivered, err := known.cover(g, msgs[i].ID); {
-		case err != nil:
-			return nil, err
-		case redelivered:
+		switch {
+		case msgs[i].EventID == "", written.cover(msgs[i].ID):
 		case same[n]:
 			outcomes[i] = weir.ErrDuplicate
 		default:

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 var defaultSources = map[string]source{
@@ -17,6 +19,8 @@ type layout struct {
 	table   *Table
 	dialect *Dialect
 	stream  string
+	// naming is a digest of the settings that the ids of rows depend on.
+	naming int64
 
 	columns []string // Quoted.
 	sources []source // One for each column.
@@ -33,7 +37,7 @@ type layout struct {
 
 func newLayout(table *Table, s *settings, d *Dialect) (*layout, error) {
 	l := &layout{
-		table: table, dialect: d, stream: s.Stream,
+		table: table, dialect: d, stream: s.Stream, naming: int64(xxhash.Sum64String(s.Stream + "/" + s.IDPath)),
 		sources: make([]source, len(table.Columns)), own: len(s.sources) > 0 || !table.hasDefaultShape(),
 	}
 	named := defaultSources

@@ -3,6 +3,7 @@ package sqlsink
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weirflow/weir"
 )
@@ -75,6 +76,9 @@ func (p *plan) run(g *ledger, expires int64) (done result, err error) {
 		return done, err
 	}
 	p.decide(g, known, pruned)
+	if err := p.passOverWritten(g, expires); err != nil {
+		return done, err
+	}
 	if _, err := g.tx.Exec(p.corrections...); err != nil {
 		return done, err
 	}
@@ -91,7 +95,7 @@ func (p *plan) run(g *ledger, expires int64) (done result, err error) {
 // decide goes through the batch in order. Known holds the entries that the ids had
 // before it.
 func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons) {
-	released := map[string]bool{}
+	forgotten := map[string]bool{} // The ids that were claimed for a message that is too old.
 	for i, e := range p.entries {
 		if p.outcomes[i] != nil {
 			continue
@@ -100,24 +104,67 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons) {
 		switch {
 		case e.ID == "":
 			p.writes = append(p.writes, write{index: i})
-		case !seen && !p.replaces(i) && (released[e.ID] || pruned.hide(e.Message)):
-			p.outcomes[i], released[e.ID] = weir.Reject(errForgotten), true
-			p.corrections = append(p.corrections, g.release(e.ID))
-		case !seen:
+		case !seen && (pruned.hide(e.Message) || forgotten[e.ID] && !p.upsert):
+			p.outcomes[i], forgotten[e.ID] = weir.Reject(errForgotten), true
+		case !seen && !forgotten[e.ID]:
 			p.writes, known[e.ID] = append(p.writes, write{index: i}), e
+		case !seen:
+			delete(forgotten, e.ID)
+			p.writes, known[e.ID] = append(p.writes, write{index: i}), e
+			p.corrections = append(p.corrections, g.replace(e))
 		case e.Message == prior.Message:
 			if p.layout.keyed {
 				p.writes = append(p.writes, write{index: i, again: true})
 			}
 		case p.upsert && e.before(prior):
 			// The row has a later version.
+		case p.upsert:
+			// Even a duplicate becomes the version that a late one must be later than.
+			p.corrections, known[e.ID] = append(p.corrections, g.replace(e)), e
+			if e.Digest == prior.Digest {
+				p.outcomes[i] = weir.ErrDuplicate
+			} else {
+				p.writes = append(p.writes, write{index: i})
+			}
 		case e.Digest == prior.Digest:
 			p.outcomes[i] = weir.ErrDuplicate
-		case p.upsert:
-			p.writes, known[e.ID] = append(p.writes, write{index: i}), e
-			p.corrections = append(p.corrections, g.replace(e))
 		default:
 			p.outcomes[i] = errOtherBody(&p.msgs[i])
 		}
 	}
+	for id := range forgotten {
+		p.corrections = append(p.corrections, g.release(id))
+	}
+}
+
+// passOverWritten makes a success of each message that is in the table under
+// another id, and gives receipts to the writes that are left.
+func (p *plan) passOverWritten(g *ledger, expires int64) error {
+	written, err := p.written(g)
+	if err != nil {
+		return err
+	}
+	for i := range p.msgs {
+		if written(p.msgs[i].ID) {
+			p.outcomes[i] = nil
+		}
+	}
+	p.writes = slices.DeleteFunc(p.writes, func(w write) bool { return written(p.msgs[w.index].ID) })
+	ids := make([]weir.ID, 0, len(p.writes))
+	for _, w := range p.writes {
+		if !w.again && p.entries[w.index].ID != "" {
+			ids = append(ids, p.msgs[w.index].ID)
+		}
+	}
+	return g.addReceipts(ids, expires)
+}
+
+func (p *plan) written(g *ledger) (func(weir.ID) bool, error) {
+	if !p.layout.keyed {
+		found, err := g.receipts(p.msgs)
+		return found.cover, err
+	}
+	// The others are offered to the table, in case their rows are gone.
+	renamed, err := g.renamed(p.msgs)
+	return func(id weir.ID) bool { return renamed[id] }, err
 }

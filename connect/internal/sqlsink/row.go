@@ -62,7 +62,7 @@ func (l *layout) row(m *weir.Message) (row, error) {
 			r.cells[i] = cell{true, l.dialect.timeArgument(receivedAt(m), column.Kind)}
 		}
 		if value.Exists() {
-			argument, err := l.dialect.argument(value, column.Kind, source.epoch)
+			argument, err := l.dialect.argument(value, column, source.epoch)
 			if err != nil {
 				return row{}, fmt.Errorf("column %s (%s): %w", column.Name, column.Type, err)
 			}
@@ -127,7 +127,7 @@ func (l *layout) insertStatement(rows []row) (_ Statement, n int) {
 	}
 	for separator = ") VALUES ("; n < len(rows) && !b.full(); n, separator = n+1, "),(" {
 		for _, i := range columns {
-			if c := rows[n].cells[i]; c.set {
+			if c := rows[n].cells[i]; c.set || l.table.Columns[i].NullIsDefault {
 				b.add(separator).add("?", c.value)
 			} else {
 				b.add(separator).add("DEFAULT")
@@ -150,7 +150,12 @@ func (l *layout) update(tx Tx, rows []row) ([]int64, error) {
 				separator = ", "
 			}
 		}
-		statements[n] = b.add(" WHERE ").add(l.columns[l.match]).add(" = ?", r.cells[l.match].value).done()
+		match, id := l.columns[l.match], r.cells[l.match].value
+		b.add(" WHERE ").add(match).add(" = ?", id)
+		if before, after, ok := strings.Cut(l.dialect.ExactText, "%s"); ok && l.table.Columns[l.match].Kind == Text {
+			b.add(" AND "+before+match).add(after, id)
+		}
+		statements[n] = b.done()
 	}
 	return tx.Exec(statements...)
 }

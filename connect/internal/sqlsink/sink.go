@@ -41,6 +41,8 @@ type Sink struct {
 
 	layout    atomic.Pointer[layout]
 	hasLedger atomic.Bool
+	// beganPlain says that the sink found no ledger, so no EventID came before it.
+	beganPlain atomic.Bool
 	// wroteOwn says that the table has been the user's own. If it goes missing, it
 	// is about to be made again, and a default table would be in the way.
 	wroteOwn  atomic.Bool
@@ -124,10 +126,14 @@ func (s *Sink) attempt(tx Tx, msgs []weir.Message) (done result, err error) {
 	if err != nil {
 		return done, err
 	}
-	if l.keyed && !HasEventIDs(msgs) {
+	plain := l.keyed && !HasEventIDs(msgs)
+	if plain && s.beganPlain.Load() {
 		return done, l.insertEvents(tx, msgs)
 	}
-	if err := s.checkLedger(tx); err != nil {
+	if err := s.checkLedger(tx); plain && errors.Is(err, errNoLedger) {
+		s.beganPlain.Store(true)
+		return done, l.insertEvents(tx, msgs)
+	} else if err != nil {
 		return done, err
 	}
 	g, err := openLedger(tx, l, !s.settings.Drained)
@@ -136,7 +142,7 @@ func (s *Sink) attempt(tx Tx, msgs []weir.Message) (done result, err error) {
 	}
 	now := time.Now()
 	expires := now.Add(s.settings.Window).Unix() + 1
-	if l.keyed && !s.settings.Upsert {
+	if plain || l.keyed && !s.settings.Upsert {
 		done.outcomes, err = l.insertOnce(g, msgs, expires)
 	} else {
 		done, err = newPlan(l, msgs, s.settings.Upsert).run(g, expires)

@@ -19,6 +19,13 @@ func TestSink(t *testing.T) {
 		"upsert":                  onEachShape(upsert),
 		"upsert of existing rows": upsertOfExistingRows,
 		"replay":                  onEachShape(replay),
+		"changed ids":             onEachShape(changedIDs),
+		"late versions":           onEachShape(lateVersions),
+		"ids that differ in case": idsThatDifferInCase,
+		"time as text":            timeAsText,
+		"odd text":                oddText,
+		"zero as a serial key":    zeroAsSerialKey,
+		"foreign key":             foreignKey,
 		"shared default table":    sharedDefaultTable,
 		"drained":                 drained,
 		"missing table":           missingTable,
@@ -170,7 +177,6 @@ func replay(f *fixture, s shape) {
 	f.want(`SELECT n FROM fresh ORDER BY n`, "1", "2", "3")
 }
 
-// A stream without event ids does not use the ledger, so it does not reset it.
 func sharedDefaultTable(f *fixture) {
 	sink, msgs := f.sink(sqlsink.Config{Upsert: true}), Messages(0, `a={"n":1}`, `{"n":2}`)
 	Write(f, sink, msgs[:1], "ok")
@@ -220,7 +226,7 @@ func window(f *fixture) {
 	for n := range 3 {
 		Write(f, sink, Messages(2000+n, `{"n":-2}`), "ok")
 	}
-	f.want(`SELECT count(*) FROM weir_ledger`, "3")
+	f.want(`SELECT count(*) FROM weir_ledger`, "6") // An entry and a receipt for each.
 	f.want(`SELECT max(message) FROM weir_pruned`, old[1201].ID.String())
 	for range 2 {
 		Contains(f, Write(f, sink, old[1199:], "[rejected rejected rejected]"), "older than the window")

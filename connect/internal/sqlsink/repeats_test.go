@@ -1,0 +1,63 @@
+package sqlsink_test
+
+import (
+	"fmt"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/sqlsink"
+	"github.com/weirflow/weir/internal/jsonpath"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+// changedIDs replays a log after each change in where its ids come from.
+func changedIDs(f *fixture, s shape) {
+	var bodies []string
+	for n, path := range []string{"", "a", "b", "", "a", "b", ""} {
+		bodies = append(bodies, fmt.Sprintf(`{"a":"a%d","b":"b%[1]d"}`, n))
+		msgs := Messages(4094, bodies...) // It spans two blocks of receipts.
+		for i := 0; i < len(msgs) && path != ""; i++ {
+			msgs[i].EventID, _ = Must(jsonpath.Parse(path)).Text(msgs[i].Body)
+		}
+		s.IDPath, s.Upsert = path, n > 3
+		sink := f.sink(s.Config)
+		Write(f, sink, msgs, "ok")
+		Write(f, sink, msgs, "ok")
+		f.wantBodies(bodies...)
+	}
+	f.exec(`DELETE FROM t`)
+	Write(f, f.sink(s.Config), Messages(4094, bodies...), "ok")
+	f.wantBodies(bodies...)
+}
+
+// lateVersions come as the retry of a dead letter does.
+func lateVersions(f *fixture, s shape) {
+	s.Upsert = true
+	sink, msgs := f.sink(s.Config), Messages(0, `a={"v":1}`, `a={"v":2}`, `a={"v":1}`, `b={"w":1}`, `a={"v":3}`)
+	Write(f, sink, []weir.Message{msgs[0], msgs[2]}, "[ok duplicate]")
+	Write(f, sink, msgs[1:2], "ok")
+	f.wantBodies(`{"v":1}`)
+
+	f.exec(`UPDATE weir_ledger SET expires = 0`)
+	sink = f.sink(s.Config)
+	Write(f, sink, msgs[3:4], "ok") // This prunes.
+	Contains(f, Write(f, sink, msgs[1:2], "[rejected]"), "older than the window")
+	f.wantBodies(`{"v":1}`, `{"w":1}`)
+	Write(f, sink, []weir.Message{msgs[1], msgs[4]}, "[rejected ok]")
+	Write(f, sink, msgs[2:3], "ok")
+	f.wantBodies(`{"v":3}`, `{"w":1}`)
+}
+
+func idsThatDifferInCase(f *fixture) {
+	f.exec(`CREATE TABLE t (id varchar(9), n int)`, `CREATE TABLE wide (id decimal(30), n int)`)
+	sink := f.sink(sqlsink.Config{Upsert: true, IDPath: "id"})
+	for n, id := range []string{"aB", "Ab", "áb", "aB ", "aB"} {
+		Write(f, sink, Messages(n, fmt.Sprintf(`%s={"id":"%[1]s","n":%d}`, id, n)), "ok")
+	}
+	f.want(`SELECT id, n FROM t ORDER BY n`, "Ab|1", "áb|2", "aB |3", "aB|4")
+
+	sink = f.sink(sqlsink.Config{Table: "wide", Upsert: true, IDPath: "id"})
+	for n, id := range []string{"9007199254740992", "9007199254740993"} {
+		Write(f, sink, Messages(n, id+`={"id":`+id+`}`), "ok")
+	}
+	f.want(`SELECT count(*) FROM wide`, "2")
+}
