@@ -26,3 +26,10 @@ func TestRowIgnoredByOwnTable(t *testing.T) {
 	wantOutage(t, newSink(t, path, SinkConfig{Table: "v"}).Write(t.Context(), events(0, 1)), "view")
 	wantColumn(t, path, `SELECT n FROM events`)
 }
+
+func TestDecimalsKeepTheirWholeDigits(t *testing.T) {
+	path := tempPath(t)
+	exec(t, path, `CREATE TABLE events (n DECIMAL(30,2))`)
+	msgs := testenv.Messages(0, `{"n":12.25}`, `{"n":1e30}`, `{"n":9007199254740993.25}`, `{"n":"-9007199254740993.25"}`)
+	testenv.Write(t, newSink(t, path, SinkConfig{}), msgs, "[ok ok rejected rejected]")
+}

@@ -19,10 +19,12 @@ import (
 var (
 	errNotInteger = errors.New("the value is not a whole number in the column's range")
 	errHalfAPair  = errors.New("the string has half of a surrogate pair, which is not text")
+	errTooLong    = errors.New("the number has more than the 15 whole digits that SQLite keeps of a decimal")
 	errNoChoice   = errors.New("the value is not one of the column's")
 
-	positionSyntax = regexp.MustCompile(`^\s*\+?\d+\s*$`)
-	integerSyntax  = regexp.MustCompile(`^-?\d+$`)
+	positionSyntax    = regexp.MustCompile(`^\s*\+?\d+\s*$`)
+	integerSyntax     = regexp.MustCompile(`^-?\d+$`)
+	longDecimalSyntax = regexp.MustCompile(`^-?[1-9]\d{15,}\.\d+$`)
 	// The bounds keep exact arithmetic cheap.
 	numberSyntax = regexp.MustCompile(`^-?\d{1,40}(\.\d{1,40})?([eE][-+]?\d{1,2})?$`)
 )
@@ -85,6 +87,8 @@ func number(v gjson.Result, kind Kind) (any, error) {
 	switch huge := integerSyntax.MatchString(digits); {
 	case huge && kind == Numeric:
 		return nil, errNotInteger
+	case kind == Numeric && longDecimalSyntax.MatchString(digits):
+		return nil, errTooLong
 	case huge, v.Type != gjson.Number, math.IsInf(v.Num, 0):
 		return digits, nil
 	default:
