@@ -127,13 +127,14 @@ func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int) (g
 
 // reviewDoubt moves on from what the last write showed.
 func (d *Delivery) reviewDoubt() {
-	switch q := &d.doubt; {
+	switch q, later := &d.doubt, firstOccupied(&d.lanes.ready, &d.lanes.suspect); {
 	case q.state != doubting || !q.succeeded:
 	case q.probes < 0 && len(d.quarantines()) > 0:
 		// Before more overtake it, see whether the sink has just been mended.
 		q.probes = 0
 		d.hurryQuarantines()
-	case q.score == 0, firstOccupied(&d.lanes.ready, &d.lanes.suspect) == nil:
+	case q.score == 0, later == nil, weir.IsRejected(later.peek().cause):
+		// There is evidence enough, or no more to be had.
 		d.believeRejections()
 	}
 }

@@ -96,3 +96,18 @@ func TestARestartDoesNotEndTheDoubt(t *testing.T) {
 		}
 	})
 }
+
+func TestKeptMessagesWaitForAProbeOfTheirKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst := newSource(), make(sink, 1)
+		d, _ := start(t, src, dst, deliver.Config{DeadLetters: &letters{}, RejectRun: 1, Batch: weir.Size{Count: 1}})
+		src.feedKeys("aaa")
+		for _, offset := range []uint64{0, 1, 1} {
+			dst.expect(t, offset) <- weir.Reject(nil)
+		}
+		dst.expect(t, 2)
+		must(d.Skip())
+		synctest.Wait()
+		equal(t, "writes beside the probe", len(dst), 0)
+	})
+}

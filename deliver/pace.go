@@ -40,8 +40,9 @@ type pace struct {
 	cause           error     // of the last failure, until a success
 	due             time.Time // while the sink is down
 
-	retryingStuck bool
-	stuckDue      time.Time
+	// Stuck lanes get one write at a time, and one more for each that is mended in a row.
+	stuckWrites, mended int
+	stuckDue            time.Time
 }
 
 func newPace(cfg Config, handler bool) (p pace, err error) {
@@ -76,7 +77,9 @@ func (p *pace) delay(now time.Time, count int) time.Duration {
 }
 
 func (p *pace) begin(w *write) {
-	p.retryingStuck = p.retryingStuck || w.stuck
+	if w.stuck {
+		p.stuckWrites++
+	}
 	p.throttle.begin()
 	if p.cap != nil {
 		p.cap.Allow(w.size.Count)
@@ -87,13 +90,17 @@ func (p *pace) begin(w *write) {
 func (p *pace) end(w *write, v verdict, others int) {
 	now := time.Now()
 	failed := v.failure != nil && !v.excused
+	_, busy := weir.RetryAfter(v.failure)
 	switch {
 	case w.stuck:
 		w.permit.Discard()
-		if p.retryingStuck = false; v.failure != nil {
-			p.stuckDue = now.Add(stuckGap)
+		if p.stuckWrites--; v.failure != nil {
+			p.stuckDue, p.mended = now.Add(stuckGap), 0
+		} else {
+			p.mended++
 		}
-	case failed:
+	case failed && (busy || !w.suspect && !v.succeeded):
+		// Failures that lie with some keys, or are narrowing that down, say nothing of the load.
 		w.permit.Release(v.failure)
 	case v.succeeded && v.failure == nil:
 		w.permit.Release(nil)
@@ -112,7 +119,6 @@ func (p *pace) end(w *write, v verdict, others int) {
 			}
 		}
 	case failed:
-		_, busy := weir.RetryAfter(v.failure)
 		if busy {
 			p.ceiling.refuse(others)
 		}

@@ -16,7 +16,7 @@ func (d *Delivery) park(l *lane) {
 
 // considerParking is called when a lane comes out of a write.
 func (d *Delivery) considerParking(l *lane) {
-	if l.held || l.alone > 2 && (d.isStuck(l) || d.doubt.state == doubting) {
+	if l.held || d.isStuck(l) || l.alone > 2 && d.doubt.state == doubting {
 		d.park(l)
 	}
 	// Keeping a copy spares a read at each retry, but must leave room for others to load.

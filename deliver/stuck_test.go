@@ -134,3 +134,25 @@ func TestSkipDoesNotWaitForTheSinksPause(t *testing.T) {
 		equal(t, "dead letters", dead.offsets(), []uint64{0})
 	})
 }
+
+func TestManyStuckKeysFailAndRecoverInParallel(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		src, mendedAt := newSource(), time.Now().Add(20*time.Second)
+		d, _ := start(t, src, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
+			time.Sleep(20 * time.Millisecond)
+			outcomes := make(weir.Outcomes, len(msgs))
+			for i, m := range msgs {
+				if m.Offset%4 == 0 && time.Now().Before(mendedAt) {
+					outcomes[i] = errServer
+				}
+			}
+			return outcomes
+		}), keyed(t))
+		src.feedDistinct(4000, 4000)
+		time.Sleep(10 * time.Second)
+		equal(t, "delivered", d.Stats().Delivered, 3000)
+		time.Sleep(20 * time.Second)
+		equal(t, "delivered", d.Stats().Delivered, 4000)
+	})
+}

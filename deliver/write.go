@@ -13,14 +13,15 @@ import (
 
 // A write is one call of the sink: the first messages of one or more lanes.
 type write struct {
-	msgs   []weir.Message
-	parts  []part
-	size   weir.Size
-	permit limit.Permit
-	cancel context.CancelFunc
-	began  time.Time
-	epoch  int  // the pace's, when it began
-	stuck  bool // it retries a stuck lane, and teaches the limiter nothing
+	msgs    []weir.Message
+	parts   []part
+	size    weir.Size
+	permit  limit.Permit
+	cancel  context.CancelFunc
+	began   time.Time
+	epoch   int  // the pace's, when it began
+	suspect bool // it has lanes that have failed before
+	stuck   bool // it retries a stuck lane, and teaches the limiter nothing
 }
 
 type part struct {
@@ -71,7 +72,8 @@ func (d *Delivery) choose(now time.Time) (from *line, most weir.Size, stuck bool
 	s, one := &d.lanes, weir.Size{Count: 1}
 	down := d.pace.isDown()
 	switch {
-	case len(d.writes) > 0 && (down || d.doubt.state == doubting):
+	case len(d.writes) > 0 && (down || d.doubt.state != trusting):
+		// A quarantine has messages of any key, so it too is written alone.
 		return nil, one, false
 	case d.doubt.state == doubting:
 		return d.chooseInDoubt(), one, false
@@ -83,7 +85,10 @@ func (d *Delivery) choose(now time.Time) (from *line, most weir.Size, stuck bool
 		// The best probe is the smallest write of the least suspect lane.
 		return firstOccupied(&s.ready, &s.suspect, &s.stuck), one, false
 	}
-	if s.stuck.peek() != nil && !d.pace.retryingStuck {
+	if len(s.troubled) == 0 {
+		d.pace.mended = 0
+	}
+	if s.stuck.peek() != nil && d.pace.stuckWrites <= d.pace.mended {
 		if !now.Before(d.pace.stuckDue) {
 			return &s.stuck, d.pace.batch, true
 		}
@@ -104,7 +109,8 @@ func firstOccupied(lines ...*line) *line {
 
 // gather takes lanes off a line until a write is full.
 func (d *Delivery) gather(from *line, most weir.Size) *write {
-	w, first := &write{}, from.peek()
+	first := from.peek()
+	w := &write{suspect: first.failures > 0}
 	company := cmp.Or(first.company, most.Count)
 	for l := first; l != nil && len(w.parts) < company; l = from.peek() {
 		// A parked lane may be slow, and should delay only its like.

@@ -14,8 +14,8 @@ import (
 )
 
 // orders returns count events, dealt in turn to the customers, which are letters.
-func orders(customers string, first, count int) (events []string) {
-	for n := first; n < first+count; n++ {
+func orders(customers string, count int) (events []string) {
+	for n := range count {
 		events = append(events, fmt.Sprintf(`{"customer":{"id":"%c"},"n":%d}`, customers[n%len(customers)], n))
 	}
 	return events
@@ -44,7 +44,7 @@ func TestAStuckKeyIsNamedAndKeptThroughRestarts(t *testing.T) {
 	yaml := "memory: 1MiB\nstreams: {s: {key: customer.id, sinks: {api: {type: http, url: " + receiver.URL + "}}}}"
 	receiver.Refuse(map[string]int{`"c"`: 500})
 	f := start(t, dir, yaml)
-	events := orders("abcde", 0, 5000)
+	events := orders("abcde", 5000)
 	f.Post("s", ndjson(events))
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Delivered == 4000 && s.Parked == 1000 })
 	Contains(t, f.Status().Bottleneck, `Sink api of stream s is stuck on the event at offset 2, of key "c", with 1,000 events waiting`, "500")
@@ -89,7 +89,7 @@ func TestAKeyIsHeldUntilItsDeadLetterIsDealtWith(t *testing.T) {
 	receiver := NewReceiver(t)
 	receiver.Refuse(map[string]int{`"n":2}`: 422})
 	f := start(t, t.TempDir(), "streams: {s: {key: customer.id, sinks: {api: {type: http, hold_keys: true, url: "+receiver.URL+"}}}}")
-	events := orders("ab", 0, 10)
+	events := orders("ab", 10)
 	f.Post("s", ndjson(events))
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Delivered == 6 && s.Parked == 3 && s.HeldKeys == 1 })
 	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 were rejected again")
@@ -105,7 +105,7 @@ func TestFieldsWithNoColumnAreNamed(t *testing.T) {
 	t.Parallel()
 	f := start(t, t.TempDir(), "streams: {s: {sinks: {default: {type: sqlite, table: orders, columns: {who: customer.id}}}}}")
 	f.database().Exec("CREATE TABLE orders (who TEXT)")
-	f.Post("s", ndjson(orders("ab", 0, 2))+a)
+	f.Post("s", ndjson(orders("ab", 2))+a)
 	k := f.AwaitSink("s", "default", Drained)
 	Equal(t, "rows", f.database().Column("SELECT who FROM orders"), []string{"a", "b"})
 	Equal(t, "fields with no column", k.Unmapped, map[string]uint64{"n": 2})
@@ -150,7 +150,7 @@ func TestAKeyIsReleasedAfterAPurgeThatWasCutShort(t *testing.T) {
 	receiver.Refuse(map[string]int{`"n":0}`: 422})
 	yaml := "streams: {s: {key: customer.id, sinks: {api: {type: http, hold_keys: true, url: " + receiver.URL + "}}}}"
 	f := start(t, t.TempDir(), yaml)
-	f.Post("s", ndjson(orders("a", 0, 3)))
+	f.Post("s", ndjson(orders("a", 3)))
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Dead == 1 && s.Parked == 2 })
 	f.leaveDeadLetters(func(r weir.Reader, _ weir.Lease) error { return r.SeekOffset(t.Context(), 0, 1) })
 
