@@ -174,7 +174,7 @@ func TestIdempotencyKey(t *testing.T) {
 // WEIR_JSON_CASES names a directory of files that each hold one valid JSON value.
 func TestValidJSONIsStoredAsSent(t *testing.T) {
 	t.Parallel()
-	values := []string{`-0`, `1E400`, `[ ]`, `{"":{"":null}}`, `"\u0000\ud834\udd1e\uFFFF"`, "\"\u2028\x7f\"", " [\n1 ,\t2]\r\n"}
+	values := []string{`-0`, `1E400`, `[ ]`, `"\ud83d"`, `{"":{"":null}}`, `"\u0000\ud834\udd1e\uFFFF"`, "\"\u2028\x7f\"", " [\n1 ,\t2]\r\n"}
 	if dir := os.Getenv("WEIR_JSON_CASES"); dir != "" {
 		for _, path := range Must(filepath.Glob(filepath.Join(dir, "*.json"))) {
 			values = append(values, string(Must(os.ReadFile(path))))
@@ -189,5 +189,8 @@ func TestValidJSONIsStoredAsSent(t *testing.T) {
 		f.Post("s", `{"v":`+value+`}`)
 	}
 	SameList(t, "events", f.delivered("s"), want)
+	for i, stored := range Decode[api.Stored](f.Do(200, http.MethodGet, "/v1/streams/s/events?offsets=true", "").Body) {
+		Equal(t, "listed event", string(stored.Event), want[i])
+	}
 	t.Log(len(want), "values")
 }

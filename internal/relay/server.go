@@ -122,8 +122,8 @@ func handleUnrouted(mux *http.ServeMux, w http.ResponseWriter, req *http.Request
 }
 
 var (
-	// Errors may quote bytes that are not UTF-8.
-	jsonOptions = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true), json.Deterministic(true))
+	// Errors may quote bytes that are not UTF-8, and events go out as they came in.
+	jsonOptions = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true), json.Deterministic(true))
 	jsonType    = []string{"application/json"}
 )
 
