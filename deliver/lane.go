@@ -30,10 +30,11 @@ type lane struct {
 	shelved  int
 	finished weir.Size
 
-	ticket  uint64 // of its one valid entry in the schedule
-	writing int    // how many of its first messages are in a write
-	held    bool   // behind a dead letter
-	skip    bool   // an operator has given up on its first message
+	ticket  uint64    // of its one valid entry in the schedule
+	began   time.Time // its latest write
+	writing int       // how many of its first messages are in a write
+	held    bool      // behind a dead letter
+	skip    bool      // an operator has given up on its first message
 
 	// The most lanes that it may share a write with, counting itself, and the most
 	// messages that it may put in. Zero is no limit.

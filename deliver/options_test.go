@@ -76,9 +76,13 @@ func TestAtMostOnceWritesWhatItCommittedUnderARevokedLease(t *testing.T) {
 		synctest.Wait()
 		equal(t, "in flight", d.Stats().InFlight.Count, 4)
 		first <- nil
-		dst.expect(t, 2, 3) <- nil
+		dst.expect(t, 2, 3) <- weir.Outcomes{nil, weir.ErrDuplicate}
 		synctest.Wait()
 		equal(t, "in flight", d.Stats().InFlight.Count, 0)
+
+		src.feed(1, 1, weir.Lease{})
+		dst.expect(t, 4) <- nil
+		equal(t, "duplicates, with the next commit", src.duplicateCount(), 1)
 	})
 }
 
@@ -210,6 +214,7 @@ func TestAStopBeforeItsLetterIsStoredKeepsAParkedMessage(t *testing.T) {
 		src.feedKeys("cca")
 		time.Sleep(time.Minute)
 		must(d.Skip())
+		time.Sleep(time.Second)
 		equal(t, "Run's error", stop(), nil)
 		equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 2)
 	})

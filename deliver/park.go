@@ -54,7 +54,8 @@ func (d *Delivery) parkSlowLanes() {
 			continue
 		}
 		for _, l := range p.lanes {
-			if 2*len(l.front)*len(p.lanes) > d.window.used.Count {
+			soonFree := l.failures > 0 && l.alone == 0 && !timedOut(l.cause) // It is most likely a bystander.
+			if !soonFree && 2*len(l.front)*len(p.lanes) > d.window.used.Count {
 				d.park(l)
 			}
 		}

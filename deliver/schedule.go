@@ -114,7 +114,6 @@ func (d *Delivery) place(l *lane) {
 	case l.kind() == quarantineLane:
 		d.doubt.line.push(e)
 	case d.isStuck(l):
-		d.park(l) // Its turn may be long in coming.
 		s.stuck.push(e)
 	case l.company > 0:
 		s.suspect.push(e)

@@ -14,6 +14,8 @@ const (
 	maxParkedLanes = 20_000
 	// saveEvery lets a parked lane's arrivals share a write to disk, unless the window is full.
 	saveEvery = 100 * time.Millisecond
+	// hungAfter is how long parking waits for a write, which will most likely empty its lanes.
+	hungAfter = time.Second
 	// saveEveryWhenFull keeps each write's end from searching every lane for one that fits.
 	saveEveryWhenFull = time.Second
 )
@@ -86,7 +88,7 @@ func (d *Delivery) saves(now time.Time) (changes []change) {
 	}
 	s.saveDue, s.savedEpoch, s.full = now.Add(saveEvery), d.pace.epoch, false
 	for l := range s.unsaved {
-		if taken := d.shelve(l); len(taken) > 0 {
+		if taken := d.shelve(l, now); len(taken) > 0 {
 			changes = append(changes, change{lane: l, shelf: shelfOf(l), add: taken, progress: l.partition.progress})
 		}
 	}
@@ -97,7 +99,7 @@ func (d *Delivery) saves(now time.Time) (changes []change) {
 }
 
 // shelve takes as many of a lane's messages out of the window as the store has room for.
-func (d *Delivery) shelve(l *lane) []weir.Message {
+func (d *Delivery) shelve(l *lane, now time.Time) []weir.Message {
 	s, waiting := &d.stores, l.inWindow()
 	writing := 0 // of those waiting
 	switch {
@@ -110,6 +112,9 @@ func (d *Delivery) shelve(l *lane) []weir.Message {
 		}
 	case s.lanes >= maxParkedLanes:
 		s.full = true
+		return nil
+	case l.writing > 0 && now.Sub(l.began) < hungAfter:
+		d.wakeAt(l.began.Add(hungAfter))
 		return nil
 	case l.writing > 0 && !s.loaded.Within(d.cfg.fetchLimit()):
 		return nil

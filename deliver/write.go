@@ -52,7 +52,7 @@ func (d *Delivery) startWrites(now time.Time) {
 		if d.pace.isDown() && d.pace.failures%2 == 1 {
 			from.promoteNewest() // The oldest may be the start of a long run of stuck ones.
 		}
-		w := d.gather(from, most)
+		w := d.gather(from, most, now)
 		w.permit, w.began, w.epoch, w.stuck = permit, now, d.pace.epoch, stuck
 		d.pace.begin(w)
 		d.doubt.begin(w)
@@ -108,7 +108,7 @@ func firstOccupied(lines ...*line) *line {
 }
 
 // gather takes lanes off a line until a write is full.
-func (d *Delivery) gather(from *line, most weir.Size) *write {
+func (d *Delivery) gather(from *line, most weir.Size, now time.Time) *write {
 	first := from.peek()
 	w := &write{suspect: first.failures > 0}
 	company := cmp.Or(first.company, most.Count)
@@ -132,7 +132,7 @@ func (d *Delivery) gather(from *line, most weir.Size) *write {
 		if n == 0 {
 			break
 		}
-		l.writing, company = n, min(company, cmp.Or(l.company, company))
+		l.writing, l.began, company = n, now, min(company, cmp.Or(l.company, company))
 		d.lanes.unschedule(l)
 		w.parts = append(w.parts, part{lane: l, count: n})
 	}
