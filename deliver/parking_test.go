@@ -2,6 +2,7 @@ package deliver_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -58,25 +59,27 @@ func TestAWriteThatEndsWhileItsKeyIsBeingParkedLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		src, dst, dead, cfg := newSource(), &recorder{}, &letters{gate: make(chan struct{})}, keyed(t)
 		cfg.DeadLetters = dead
-		_, stop := start(t, src, weir.SinkFunc(func(ctx context.Context, msgs []weir.Message) error {
+		d, stop := start(t, src, weir.SinkFunc(func(ctx context.Context, msgs []weir.Message) error {
 			switch msgs[0].Offset {
 			case 0:
 				time.Sleep(1500 * time.Millisecond)
-			case 1:
+				return weir.Outcomes{dst.Write(ctx, msgs[:1]), errServer}
+			case 2:
 				// Its letter shares the job that parks the other key, and holds it up.
 				time.Sleep(time.Second)
 				return weir.Reject(nil)
 			}
 			return dst.Write(ctx, msgs)
 		}), cfg)
-		for _, keys := range []string{"c", "x", strings.Repeat("abc", 1000)} {
+		for _, keys := range []string{"cc", "x", strings.Repeat("abc", 1000)} {
 			src.feedKeys(keys)
 			synctest.Wait()
 		}
 		time.Sleep(1800 * time.Millisecond)
 		close(dead.gate)
 		time.Sleep(time.Minute)
-		equal(t, "written and committed", fmt.Sprint(dst.count(t), src.position()), "3001 3002")
+		equal(t, "written and committed", fmt.Sprint(dst.count(t), src.position()), "3002 3003")
+		equal(t, "window and parked", fmt.Sprint(d.Stats().InFlight, d.Stats().Parked), "{0 0} {0 0}")
 		equal(t, "Run's error", stop(), nil)
 		equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 0)
 	})
@@ -115,5 +118,17 @@ func TestTheStoreTakesOnlySoManyKeys(t *testing.T) {
 		d, _ := start(t, &flood{}, &recorder{judge: func(weir.Message) error { return errServer }}, cfg)
 		time.Sleep(30 * time.Second)
 		equal(t, "parked", d.Stats().Parked.Count, 20_000)
+	})
+}
+
+func TestAParkedMessageStaysIfItsLetterHasNowhereToGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, cfg, dead := newSource(), keyed(t), must(journal.Open(t.TempDir(), journal.Config{}))
+		parkKey(t, src, cfg, 1)
+		equal(t, "Close's error", dead.Close(), nil)
+		cfg.DeadLetters = dead
+		err := must(deliver.New(src, &recorder{judge: failKeys("c", weir.Reject(nil))}, cfg)).Run(t.Context())
+		equal(t, "stopped as closed", errors.Is(err, weir.ErrClosed), true)
+		equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 1)
 	})
 }
