@@ -18,6 +18,9 @@ var (
 	// written, because another with its [Message.EventID] was. A second delivery
 	// of the very same message is not a duplicate, but a plain success.
 	ErrDuplicate = errors.New("duplicate")
+	// ErrNotTried is the outcome of a message that a write stopped short of, because
+	// one before it failed. It is written again, and counts as no attempt.
+	ErrNotTried = errors.New("not tried")
 )
 
 // A BusyError asks the caller to slow down and try again.

@@ -11,7 +11,7 @@ type Sink interface {
 	//   - a [BusyError]: slow down, then try again.
 	//   - a [RejectedError]: some of these messages can never be written.
 	//   - [ErrTooLarge], not marked as rejected: send fewer at a time.
-	//   - [Outcomes]: one of these results, or [ErrDuplicate], for each message.
+	//   - [Outcomes]: for each message one of these, [ErrDuplicate] or [ErrNotTried].
 	//   - any other error: the destination is unwell; try again.
 	//
 	// A write whose result was lost is repeated, so a sink that wants one effect

@@ -10,8 +10,8 @@ type Source interface {
 	// Fetch waits for a message, and returns it with as many of those ready
 	// behind it as fit within limit. The first is returned whatever its size.
 	//
-	// A source that has come to its end returns [io.EOF], and one that was
-	// closed returns [ErrClosed]. After any other error Fetch may be tried again.
+	// A source that has come to its end returns [io.EOF], unwrapped, and one
+	// that was closed returns [ErrClosed]. After any other error Fetch may be tried again.
 	Fetch(ctx context.Context, limit Size) (Run, error)
 
 	// Commit durably records progress. It ignores progress under a revoked lease.

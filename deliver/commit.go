@@ -13,6 +13,7 @@ func (d *Delivery) startCommit() {
 	for _, p := range d.partitions {
 		if p.progress != nil && (p.progress.changed || p.duplicates > 0) && !d.cfg.AtMostOnce {
 			progress := p.progress.snapshot()
+			d.noteOvertakers(p.progress)
 			progress.Duplicates, p.duplicates = p.duplicates, 0
 			all = append(all, progress)
 		}

@@ -122,7 +122,7 @@ func (d *Dedup) Write(ctx context.Context, msgs []weir.Message) error {
 	}
 	for repeat, original := range s.twins {
 		if results[original] != nil {
-			s.outcomes[repeat] = errNotTried
+			s.outcomes[repeat] = weir.ErrNotTried
 		}
 	}
 	for id, i := range s.claims {

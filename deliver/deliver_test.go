@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -299,4 +300,39 @@ func TestConfigIsChecked(t *testing.T) {
 			t.Errorf("got %v, want an error about %s", err, want)
 		}
 	}
+}
+
+// flaky is a source whose connection breaks once.
+type flaky struct {
+	*source
+	broke bool
+}
+
+func (f *flaky) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
+	if !f.broke {
+		f.broke = true
+		return weir.Run{}, fmt.Errorf("read: %w", io.EOF)
+	}
+	return f.source.Fetch(ctx, limit)
+}
+
+func TestABrokenConnectionIsNotTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src := newSource()
+		src.feed(3, 1, weir.Lease{})
+		start(t, &flaky{source: src}, &recorder{}, deliver.Config{})
+		time.Sleep(time.Second)
+		equal(t, "committed", src.position(), 3)
+	})
+}
+
+func TestASinkThatTriesNothingIsBackedOffFrom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst := newSource(), &recorder{judge: failOffsets(0, 1, weir.ErrNotTried)}
+		src.feed(1, 1, weir.Lease{})
+		start(t, src, dst, deliver.Config{})
+		time.Sleep(time.Second)
+		calls, _ := dst.seen(t)
+		equal(t, "few calls", calls < 10, true)
+	})
 }

@@ -2,7 +2,6 @@ package deliver
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"slices"
 	"strconv"
@@ -47,7 +46,8 @@ func (d *Delivery) fetchAll() {
 		limit, ok := d.awaitRoom()
 		var run weir.Run
 		ok = ok && d.persist(d.running, fetching, func() (err error) {
-			if run, err = d.source.Fetch(d.running, limit); errors.Is(err, io.EOF) {
+			// A broken connection's error may wrap io.EOF too.
+			if run, err = d.source.Fetch(d.running, limit); err == io.EOF { //nolint:errorlint // See above.
 				ended, err = true, nil
 			}
 			return err
@@ -152,6 +152,8 @@ func (d *Delivery) extend(l *lane, msgs []weir.Message) {
 	case idle && l.kind() == streamLane:
 		l.front = msgs
 		d.place(l)
+	case l.kind() == streamLane:
+		l.runs = append(l.runs, msgs)
 	case idle:
 		l.front = append(l.front, msgs...)
 		d.place(l)

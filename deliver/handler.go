@@ -24,7 +24,7 @@ func (h Handler) Write(ctx context.Context, msgs []weir.Message) error {
 		}
 		if outcomes[i] = err; !errors.Is(err, weir.ErrDuplicate) {
 			for i++; i < len(msgs); i++ {
-				outcomes[i] = errNotTried
+				outcomes[i] = weir.ErrNotTried
 			}
 			break
 		}

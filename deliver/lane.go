@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -25,6 +26,9 @@ type lane struct {
 	id          string
 	partition   *partition
 	front, tail []weir.Message
+	// runs follow front in a stream lane, which is never parked. They stay as they
+	// were fetched, so that a backlog goes to the sink without being copied.
+	runs [][]weir.Message
 	// shelved counts the messages that the store has or is being given, and
 	// finished those of them that it has not yet been told are done.
 	shelved  int
@@ -69,7 +73,33 @@ func (l *lane) inWindow() []weir.Message {
 	if l.isParked() {
 		return l.tail
 	}
+	if len(l.runs) > 0 {
+		return append(slices.Clip(l.front), slices.Concat(l.runs...)...)
+	}
 	return l.front
+}
+
+// topUp joins runs to the front until it would make a good part of a batch.
+func (l *lane) topUp(batch int) {
+	for len(l.runs) > 0 && (len(l.front) <= batch/2 || len(l.front)+len(l.runs[0]) <= batch) {
+		l.front = append(l.front, l.takeRun()...)
+	}
+}
+
+func (l *lane) takeRun() (run []weir.Message) {
+	if len(l.runs) > 0 {
+		run, l.runs[0], l.runs = l.runs[0], nil, l.runs[1:]
+	}
+	return run
+}
+
+func (l *lane) dropFirst(n int) {
+	if n == len(l.front) {
+		l.front = l.takeRun()
+		return
+	}
+	clear(l.front[:n])
+	l.front = l.front[n:]
 }
 
 // unfinished returns how many of its messages in the store are still to be written.
@@ -144,7 +174,7 @@ func (d *Delivery) revoke(p *partition) {
 	for _, l := range p.lanes {
 		d.window.free(weir.SizeOf(l.inWindow()))
 		if l.tail = nil; !l.isParked() {
-			l.front, l.take = nil, 0
+			l.front, l.runs, l.take = nil, nil, 0
 			d.forgive(l)
 		}
 		d.place(l)

@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"slices"
+	"time"
 
 	"github.com/weirflow/weir"
 )
@@ -47,10 +48,25 @@ func (d *Delivery) relievePressure() {
 	}
 }
 
+// slowAfter tells slow lanes from a write that merely took longer than the others.
+const slowAfter = 250 * time.Millisecond
+
+func (d *Delivery) noteOvertakers(t *tracker) {
+	if t.overtakers < d.window.used.Count {
+		t.overtaken = time.Time{}
+	} else if t.overtaken.IsZero() {
+		t.overtaken = time.Now()
+	}
+}
+
 // parkSlowLanes goes by how many messages have overtaken those in the window.
 func (d *Delivery) parkSlowLanes() {
 	for _, p := range d.partitions {
-		if p.progress == nil || p.progress.overtakers < d.window.used.Count {
+		if p.progress == nil || p.progress.overtaken.IsZero() {
+			continue
+		}
+		if due := p.progress.overtaken.Add(slowAfter); time.Now().Before(due) {
+			d.wakeAt(due)
 			continue
 		}
 		for _, l := range p.lanes {
@@ -59,7 +75,7 @@ func (d *Delivery) parkSlowLanes() {
 				d.park(l)
 			}
 		}
-		p.progress.overtakers = 0
+		p.progress.overtaken = time.Time{}
 	}
 }
 

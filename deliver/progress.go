@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/weirflow/weir"
 )
@@ -19,7 +20,8 @@ type tracker struct {
 	end     uint64 // past the last offset fetched
 	// overtakers is about how many messages are done beyond the oldest pending one.
 	overtakers int
-	written    uint64 // past the highest offset that the sink has taken
+	overtaken  time.Time // since when they have been a window's worth, or zero
+	written    uint64    // past the highest offset that the sink has taken
 	changed    bool
 }
 

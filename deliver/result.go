@@ -11,9 +11,6 @@ import (
 	"github.com/weirflow/weir"
 )
 
-// errNotTried is the outcome of a message that a write stopped short of.
-var errNotTried = errors.New("not tried")
-
 // finish acts on the result of a write.
 func (d *Delivery) finish(w *write, err error) {
 	delete(d.writes, w)
@@ -63,6 +60,10 @@ func interpret(err error, count int) (weir.Outcomes, error) {
 	} else if each && count == 1 {
 		outcomes, err = nil, outcomes[0]
 	}
+	tried := func(outcome error) bool { return !errors.Is(outcome, weir.ErrNotTried) }
+	if outcomes != nil && !slices.ContainsFunc(outcomes, tried) || outcomes == nil && !tried(err) {
+		outcomes, err = nil, errors.New("the sink tried none of the messages") // It must not be asked again at once.
+	}
 	switch {
 	case count > 1 || err == nil:
 		return outcomes, err
@@ -94,15 +95,6 @@ func (d *Delivery) succeed(p part) {
 	if l.take *= 2; l.take >= d.cfg.Batch.Count {
 		l.take = 0
 	}
-}
-
-func (l *lane) dropFirst(n int) {
-	if n == len(l.front) {
-		l.front = nil
-		return
-	}
-	clear(l.front[:n])
-	l.front = l.front[n:]
 }
 
 // settle accounts for messages that a lane is done with.
@@ -145,7 +137,7 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 			d.doubt.succeed(l, m)
 			d.settle(l, m)
 			v.succeeded = true
-		case abandoned, errors.Is(outcome, errNotTried):
+		case abandoned, errors.Is(outcome, weir.ErrNotTried):
 			kept = append(kept, m[0])
 		case weir.IsRejected(outcome):
 			if v.rejected = true; !d.reject(l, m[0], outcome, attempts) {

@@ -117,6 +117,7 @@ func (d *Delivery) gather(from *line, most weir.Size, now time.Time) *write {
 		if l.company > 0 && l.company <= len(w.parts) || l.isParked() != first.isParked() {
 			break
 		}
+		l.topUp(most.Count)
 		take := min(len(l.front), cmp.Or(l.take, most.Count))
 		if d.cfg.HoldKeys {
 			take = 1

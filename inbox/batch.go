@@ -33,7 +33,7 @@ func newBatch(msgs []weir.Message, ordered bool) *batch {
 func (b *batch) next(n int) (group []int) {
 	for i := b.first; i < len(b.msgs) && len(group) < n; i++ {
 		if !b.settled[i] && b.stuck[string(b.msgs[i].Key)] {
-			b.settle(i, ErrBehind)
+			b.settle(i, weir.ErrNotTried)
 		}
 		if !b.settled[i] {
 			group = append(group, i)

@@ -27,10 +27,6 @@ const DefaultWindow = 7 * 24 * time.Hour
 // hold the handlers' locks for longer.
 const maxShared = 256
 
-// ErrBehind is the outcome of a message that was not tried, because one before it
-// with the same key failed and will be tried again.
-var ErrBehind = errors.New("an earlier message with the same key failed")
-
 // Config describes a consumer. T is the type of its transactions.
 type Config[T any] struct {
 	// Consumer scopes the ids. Processes that share the work share the name, which

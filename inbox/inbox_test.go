@@ -89,7 +89,7 @@ func keyOrder(f *fixture) {
 	}
 	outcomes, _ := errors.AsType[weir.Outcomes](f.inbox(config{}).Write(f.Context(), msgs))
 	Equal(f, "results", Results(outcomes), "[ok outage rejected outage ok outage outage ok]")
-	Equal(f, "outcomes", []error{outcomes[3], outcomes[6]}, []error{inbox.ErrBehind, inbox.ErrBehind})
+	Equal(f, "outcomes", []error{outcomes[3], outcomes[6]}, []error{weir.ErrNotTried, weir.ErrNotTried})
 	f.wantEffects(1, 5, 8)
 }
 
