@@ -82,16 +82,16 @@ func TestDeadLettersAreListedRetriedAndPurged(t *testing.T) {
 	Contains(t, p.says("dead", "list", "s", "--sink", "picky"), `"sink":"picky"`, "not that one", `"attempts":2`, `"event":`+a)
 
 	picky.Refuse(map[string]int{a: 400})
-	Equal(t, "retry", p.says("dead", "retry", "s"), "1 dead letters were delivered, and 1 were rejected again\n")
+	Equal(t, "retry", p.says("dead", "retry", "s"), "1 dead letter delivered, 1 rejected again\n")
 	p.kill()
 	p.start()
 	Equal(t, "delivered, dead and dropped", counts(), [...]uint64{1, 1, 0})
 	p.AwaitSink("s", "other", Drained)
 	Equal(t, "events", [][]string{picky.Lines(""), other.Lines("")}, [][]string{{b}, {a, b}})
 
-	Equal(t, "purge", p.says("dead", "purge", "s", "--sink", "picky"), "purged 1 dead letters\n")
+	Equal(t, "purge", p.says("dead", "purge", "s", "--sink", "picky"), "purged 1 dead letter\n")
 	Equal(t, "delivered, dead and dropped", counts(), [...]uint64{1, 0, 1})
-	Equal(t, "purge", p.says("dead", "purge", "s"), "purged 1 dead letters\n")
+	Equal(t, "purge", p.says("dead", "purge", "s"), "purged 1 dead letter\n")
 	Equal(t, "listed", p.says("dead", "list", "s"), "")
 
 	p.says("replay", "s", "--sink", "picky", "--from", "0")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
@@ -59,9 +60,11 @@ func bottleneck(streams map[string]api.StreamStatus) string {
 	return worst.sentence
 }
 
+func counted(n uint64, noun string) string { return english.Plural(int(n), noun, "") }
+
 func examine(stream api.StreamStatus, sink api.SinkStatus, full bool) finding {
 	f := finding{backlog: sink.Backlog}
-	waiting := humanize.Comma(int64(sink.Backlog)) + " events waiting"
+	waiting := counted(sink.Backlog, "event") + " waiting"
 	switch {
 	case sink.State == string(deliver.Down) && sink.Blocker != nil:
 		f.gravity, f.sentence = sinkDown, fmt.Sprintf("is down, with %s behind %v: %s", waiting, sink.Blocker, sink.LastError)

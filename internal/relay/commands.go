@@ -46,7 +46,7 @@ func replay(ctx context.Context, op operation) (api.Done, error) {
 	if err := k.reader.SeekOffset(ctx, 0, from); err != nil {
 		return api.Done{}, err
 	}
-	return done(position-from, "replaying %d events to %s from offset %d%s", position-from, k.name, from, expired)
+	return done(position-from, "replaying %s to %s from offset %d%s", counted(position-from, "event"), k.name, from, expired)
 }
 
 // skip gets a sink past what blocks it: an event, or damage to the journal.
@@ -89,7 +89,7 @@ func forget(_ context.Context, op operation) (api.Done, error) {
 	if err := errors.Join(os.RemoveAll(k.parkDir()), op.stream.journal.Forget(k.name)); err != nil {
 		return api.Done{}, err
 	}
-	return done(status.Backlog, "forgot %s and its backlog of %d events", k.name, status.Backlog)
+	return done(status.Backlog, "forgot %s and its backlog of %s", k.name, counted(status.Backlog, "event"))
 }
 
 func purgeDead(ctx context.Context, op operation) (api.Done, error) {
@@ -114,7 +114,7 @@ func purgeDead(ctx context.Context, op operation) (api.Done, error) {
 	if err != nil {
 		return api.Done{}, err
 	}
-	return done(purged, "purged %d dead letters", purged)
+	return done(purged, "purged %s", counted(purged, "dead letter"))
 }
 
 // retryDead gives each sink its own dead letters again. Those rejected at intake
@@ -144,7 +144,7 @@ func retryDead(ctx context.Context, op operation) (api.Done, error) {
 	if err != nil {
 		return api.Done{}, err
 	}
-	return done(total.Delivered, "%d dead letters were delivered, and %d were rejected again", total.Delivered, total.Dead)
+	return done(total.Delivered, "%s delivered, %d rejected again", counted(total.Delivered, "dead letter"), total.Dead)
 }
 
 // redeliver runs until the source ends, or the sink has taken nothing for a while.

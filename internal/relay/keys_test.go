@@ -92,7 +92,7 @@ func TestAKeyIsHeldUntilItsDeadLetterIsDealtWith(t *testing.T) {
 	events := orders("ab", 10)
 	f.Post("s", ndjson(events))
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Delivered == 6 && s.Parked == 3 && s.HeldKeys == 1 })
-	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 were rejected again")
+	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 rejected again")
 	Equal(t, "held keys", f.checkSum("api").HeldKeys, 1)
 
 	receiver.Refuse(nil)
@@ -196,5 +196,5 @@ func TestARetryKeepsToAtMostOnce(t *testing.T) {
 	f := start(t, t.TempDir(), "streams: {s: {sinks: {api: {type: http, at_most_once: true, url: "+receiver.URL+"}}}}")
 	f.Post("s", a)
 	f.AwaitSink("s", "api", func(s api.SinkStatus) bool { return s.Dead == 1 })
-	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 were rejected again")
+	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 rejected again")
 }
