@@ -11,24 +11,28 @@ type ceiling struct {
 	// while such tries fail at once.
 	wait      int
 	successes int // since it last rose
+	calm      int // successes since the last busy answer
 }
 
-const maxCeilingWait = 8
+// The wait grows until it is both so many round trips and so many writes.
+const longestWaitTrips, longestWaitWrites = 8, 100
 
 func (c *ceiling) allows(writes int) bool { return c.height == 0 || writes < c.height }
 
 // refuse notes a busy answer that leaves others in flight.
 func (c *ceiling) refuse(others int) {
-	if justRose := c.height == c.refused+1 && c.successes < c.height; justRose {
-		c.wait = min(2*c.wait, maxCeilingWait)
-	} else {
+	others = max(others, 1)
+	switch justRose := c.height == c.refused+1 && c.successes < c.height; {
+	case justRose:
+		c.wait = min(2*c.wait, max(longestWaitTrips, longestWaitWrites/others))
+	case c.calm > 0 || c.wait == 0: // Refusals that come together count as one.
 		c.wait = max(c.wait/2, 1)
 	}
-	c.height = max(others, 1)
-	c.refused = c.height
+	c.height, c.refused, c.calm = others, others, 0
 }
 
 func (c *ceiling) succeed(limit int) {
+	c.calm++
 	needed := c.height
 	if c.height == c.refused {
 		needed *= c.wait
