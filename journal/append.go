@@ -46,7 +46,7 @@ func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, e
 	}
 	p := &pending{messages: batch.Messages, keyed: batch.Producer != "", done: make(chan struct{})}
 	if p.keyed {
-		p.entry = producerEntry{ID: producerIDOf(batch.Producer), Since: batch.Sequence, Sequence: batch.Sequence}
+		p.entry = producerEntry{ID: producerIDOf(batch.Producer), Sequence: batch.Sequence}
 	}
 	var err error
 	if p.entry.Digest, err = p.measure(); err != nil {

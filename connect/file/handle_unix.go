@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,22 +17,6 @@ func lock(f *os.File) (handle, error) {
 		return nil, errLocked
 	}
 	return f, os.NewSyscallError("flock", err)
-}
-
-// syncEntry makes the name of the file at path durable.
-func syncEntry(path string) error {
-	target, err := filepath.EvalSymlinks(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return errRotated
-	} else if err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(target))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
 }
 
 func unlinked(info fs.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Nlink == 0 }

@@ -26,7 +26,4 @@ type appendOnly struct{ *os.File }
 
 func (f appendOnly) Truncate(size int64) error { return os.Truncate(f.Name(), size) }
 
-// syncEntry has nothing to do: syncing a file commits its directory entry.
-func syncEntry(string) error { return nil }
-
 func unlinked(fs.FileInfo) bool { return false }

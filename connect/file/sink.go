@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/disk"
 )
 
 var errRotated = errors.New("removed or truncated during the write")
@@ -115,6 +116,17 @@ func (s *Sink) write(ctx context.Context, batch *lines) error {
 		return err
 	}
 	return appendSynced(ctx, f, size, batch)
+}
+
+// syncEntry makes the name of the file at path durable.
+func syncEntry(path string) error {
+	target, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errRotated
+	} else if err != nil {
+		return err
+	}
+	return disk.OS.SyncDir(filepath.Dir(target))
 }
 
 // appendSynced adds batch to f, which is start bytes long.

@@ -79,8 +79,9 @@ func New(cfg Config) (*DB, error) {
 		return nil, fmt.Errorf("mysql: %w", err)
 	}
 	db := &DB{name: "mysql " + conn.Addr + "/" + conn.DBName, database: conn.DBName, pool: sql.OpenDB(connector)}
-	db.pool.SetMaxOpenConns(cmp.Or(cfg.Connections, 8))
-	db.pool.SetMaxIdleConns(cmp.Or(cfg.Connections, 8))
+	connections := cmp.Or(cfg.Connections, sqlsink.DefaultConnections)
+	db.pool.SetMaxOpenConns(connections)
+	db.pool.SetMaxIdleConns(connections)
 	db.pool.SetConnMaxIdleTime(30 * time.Second)
 	return db, nil
 }

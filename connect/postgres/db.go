@@ -71,7 +71,7 @@ func New(cfg Config) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
-	pool.MaxConns, pool.MinConns, pool.MinIdleConns = int32(cmp.Or(cfg.Connections, 8)), 0, 0
+	pool.MaxConns, pool.MinConns, pool.MinIdleConns = int32(cmp.Or(cfg.Connections, sqlsink.DefaultConnections)), 0, 0
 	conn := pool.ConnConfig
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 10*time.Second)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "weir")

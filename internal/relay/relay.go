@@ -139,8 +139,8 @@ func (r *Relay) Run(ctx context.Context) error {
 }
 
 func (r *Relay) catchingUp() bool {
-	for _, stream := range r.Status().Streams {
-		for _, sink := range stream.Sinks {
+	for _, s := range r.openStreams() {
+		for _, sink := range s.status().Sinks {
 			if sink.Backlog > 0 && sink.State == string(deliver.OK) {
 				return true
 			}
