@@ -17,6 +17,30 @@ func TestTheTextOfAnIDIsFixed(t *testing.T) {
 	}
 }
 
+func TestNamedIDsAreFixedAndDistinct(t *testing.T) {
+	if got, want := weir.NamedID("a", "b").String(), "v953a3qp0o11s9tipbop829hjo--1-0000000000000000"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if weir.NamedID("a", "b") == weir.NamedID("ab", "") {
+		t.Error("two lists of names gave one ID")
+	}
+}
+
+func FuzzParseID(f *testing.F) {
+	for _, text := range []string{"", "-", "a-b-c", weir.ID{}.String(), weir.NamedID("a").String()} {
+		f.Add(text, int32(len(text))-1, uint64(len(text)))
+	}
+	f.Fuzz(func(t *testing.T, text string, partition int32, offset uint64) {
+		if id, err := weir.ParseID(text); err == nil && id.String() != text {
+			t.Errorf("%q gave %v", text, id)
+		}
+		want := weir.ID{Origin: weir.NamedID(text).Origin, Partition: partition, Offset: offset}
+		if got, err := weir.ParseID(want.String()); got != want {
+			t.Errorf("%v came back as %v, %v", want, got, err)
+		}
+	})
+}
+
 func TestProgressDone(t *testing.T) {
 	p := weir.Progress{Next: 70, Beyond: []uint64{1 << 8, 1}}
 	for offset, want := range map[uint64]bool{0: true, 69: true, 70: false, 72: true, 127: false, 128: true, 192: false} {

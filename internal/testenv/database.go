@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 )
 
 // Password is that of the user in every database's URL.
@@ -66,36 +63,18 @@ func (d Database) Rows(t testing.TB, query string) (lines []string) {
 // A Server is a database server in a temporary directory, on a loopback port. It
 // comes with an empty database. Tests that share it take one each from NewDatabase.
 type Server struct {
+	Daemon
 	Database
 	Address string
 
-	dir       string
-	command   func() *exec.Cmd
-	crash     os.Signal
 	open      func(name string) Database
 	databases atomic.Int32
-
-	process *os.Process
-	exited  chan struct{}
-}
-
-func untilTestEnds(t testing.TB, start func() (*Server, error)) *Server {
-	t.Helper()
-	s, err := start()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := s.Close(); err != nil {
-			t.Error(err)
-		}
-	})
-	return s
 }
 
 // install fills the server's directory, and starts it for the first time.
 func (s *Server) install(installer *exec.Cmd, database string) (*Server, error) {
 	s.Database = s.open(database)
+	s.ready = s.DB.Ping
 	out, err := installer.CombinedOutput()
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w\n%s", installer.Path, err, out), s.Close())
@@ -106,51 +85,8 @@ func (s *Server) install(installer *exec.Cmd, database string) (*Server, error) 
 	return s, nil
 }
 
-// Start starts a server that was killed, and waits until it answers.
-func (s *Server) Start() error {
-	log, err := os.Create(filepath.Join(s.dir, "server.log"))
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	cmd, exited := s.command(), make(chan struct{})
-	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	s.process, s.exited = cmd.Process, exited
-	go func() {
-		defer close(exited)
-		_ = cmd.Wait() // It ends by being killed.
-	}()
-	for timeout := time.After(90 * time.Second); ; {
-		if err = s.DB.Ping(); err == nil {
-			return nil
-		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-			continue
-		case <-exited:
-		case <-timeout:
-		}
-		return fmt.Errorf("%s did not start: %w\n%s", cmd.Path, err, Must(os.ReadFile(log.Name())))
-	}
-}
-
-// Kill crashes the server, so that its next start has to recover.
-func (s *Server) Kill() {
-	if s.process != nil {
-		_ = s.process.Signal(s.crash) // It may be dead already.
-		<-s.exited
-	}
-}
-
 // Close kills the server and removes its files.
-func (s *Server) Close() error {
-	err := s.DB.Close()
-	s.Kill()
-	return errors.Join(err, os.RemoveAll(s.dir))
-}
+func (s *Server) Close() error { return errors.Join(s.DB.Close(), s.Daemon.Close()) }
 
 // NewDatabase returns an empty database, which is open until the test ends.
 func (s *Server) NewDatabase(t testing.TB) Database {

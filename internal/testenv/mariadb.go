@@ -47,7 +47,7 @@ func StartMariaDB(settings ...string) (*Server, error) {
 		return nil, err
 	}
 
-	s := &Server{Address: FreeAddress(), dir: dir, crash: os.Kill}
+	s := &Server{Address: FreeAddress(), Daemon: Daemon{dir: dir, crash: os.Kill}}
 	host, port, _ := net.SplitHostPort(s.Address)
 	// A server that starts empties its tmpdir of temporary tables, even another's.
 	files := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}

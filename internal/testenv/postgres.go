@@ -46,7 +46,7 @@ func StartPostgres(settings ...string) (*Server, error) {
 	}
 
 	// Unlike SIGKILL, SIGQUIT takes the backends along. Nothing is flushed either way.
-	s := &Server{Address: FreeAddress(), dir: dir, crash: syscall.SIGQUIT}
+	s := &Server{Address: FreeAddress(), Daemon: Daemon{dir: dir, crash: syscall.SIGQUIT}}
 	host, port, _ := net.SplitHostPort(s.Address)
 	args := []string{"-D", "data", "-h", host, "-p", port, "-k", dir, "-c", "wal_level=logical"}
 	for _, setting := range settings {
