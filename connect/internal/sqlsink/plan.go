@@ -75,8 +75,16 @@ func (p *plan) run(g *ledger, expires int64) (done result, err error) {
 	if err != nil {
 		return done, err
 	}
-	p.decide(g, known, pruned)
-	if err := p.passOverWritten(g, expires); err != nil {
+	findReceipts := g.receipts
+	if p.layout.keyed {
+		findReceipts = g.renamed
+	}
+	receipts, err := findReceipts(p.msgs)
+	if err != nil {
+		return done, err
+	}
+	p.decide(g, known, pruned, receipts)
+	if err := p.passOverWritten(g, receipts, expires); err != nil {
 		return done, err
 	}
 	if _, err := g.tx.Exec(p.corrections...); err != nil {
@@ -94,7 +102,7 @@ func (p *plan) run(g *ledger, expires int64) (done result, err error) {
 
 // decide goes through the batch in order. Known holds the entries that the ids had
 // before it.
-func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons) {
+func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, written receipts) {
 	forgotten := map[string]bool{} // The ids that were claimed for a message that is too old.
 	for i, e := range p.entries {
 		if p.outcomes[i] != nil {
@@ -116,8 +124,8 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons) {
 			if p.layout.keyed {
 				p.writes = append(p.writes, write{index: i, again: true})
 			}
-		case p.upsert && e.before(prior):
-			// The row has a later version.
+		case p.upsert && (e.before(prior) || written.cover(p.msgs[i].ID)):
+			// The row has a later version. A request that is retried has a later time too.
 		case p.upsert:
 			// Even a duplicate becomes the version that a late one must be later than.
 			p.corrections, known[e.ID] = append(p.corrections, g.replace(e)), e
@@ -139,11 +147,9 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons) {
 
 // passOverWritten makes a success of each message that is in the table under
 // another id, and gives receipts to the writes that are left.
-func (p *plan) passOverWritten(g *ledger, expires int64) error {
-	written, err := p.written(g)
-	if err != nil {
-		return err
-	}
+func (p *plan) passOverWritten(g *ledger, found receipts, expires int64) error {
+	// A keyed table is offered those that have the same id, in case their rows are gone.
+	written := func(id weir.ID) bool { return found[id] || !p.layout.keyed && found.cover(id) }
 	for i := range p.msgs {
 		if written(p.msgs[i].ID) {
 			p.outcomes[i] = nil
@@ -157,14 +163,4 @@ func (p *plan) passOverWritten(g *ledger, expires int64) error {
 		}
 	}
 	return g.addReceipts(ids, expires)
-}
-
-func (p *plan) written(g *ledger) (func(weir.ID) bool, error) {
-	if !p.layout.keyed {
-		found, err := g.receipts(p.msgs)
-		return found.cover, err
-	}
-	// The others are offered to the table, in case their rows are gone.
-	renamed, err := g.renamed(p.msgs)
-	return func(id weir.ID) bool { return renamed[id] }, err
 }

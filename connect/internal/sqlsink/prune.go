@@ -1,22 +1,26 @@
 package sqlsink
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/weirflow/weir"
 )
 
-const (
-	pruneEvery = time.Minute
-	pruneChunk = 500
-)
+const pruneEvery = time.Minute
 
 // horizons holds, for each log, the last message whose entry has been pruned. Of
-// that message and those before it, a missing entry proves nothing.
+// that message and those before it, a missing entry proves nothing. Unplaced
+// messages are of no log, and are simply forgotten.
 type horizons map[string]string
 
+var unplacedLog = fmt.Sprint("-", weir.Unplaced, "-")
+
 func (h horizons) raise(message string) {
-	if log := logOf(message); message > h[log] {
+	if log := logOf(message); message > h[log] && !strings.HasSuffix(log, unplacedLog) {
 		h[log] = message
 	}
 }
@@ -58,7 +62,7 @@ func (g *ledger) prune(now time.Time, limit int) (more bool, err error) {
 
 	var statements []Statement
 	for scope, h := range reached {
-		for chunk := range slices.Chunk(ids[scope], pruneChunk) {
+		for chunk := range slices.Chunk(ids[scope], idsAtOnce) {
 			statements = append(statements, d.build(`DELETE FROM weir_ledger WHERE scope = ? AND id`, scope).in(chunk).done())
 		}
 		for log, message := range h {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 
 	"github.com/weirflow/weir"
@@ -18,6 +19,9 @@ import (
 // ID and a random number, so that a search for new messages meets no receipts. Its
 // offsets count from the start of the block, in four hex digits each. Its digest is
 // the sink's naming.
+//
+// An unplaced message has no neighbours to share with. Its receipt's id is a plus
+// sign and its ID alone, so that one statement finds those of a whole batch.
 const blockSize = 4096
 
 func blockOf(id weir.ID) weir.ID {
@@ -39,10 +43,14 @@ func idsOf(msgs []weir.Message) []weir.ID {
 	return ids
 }
 
-// spansOf returns ids by block.
-func spansOf(ids []weir.ID) map[weir.ID]*span {
-	spans := map[weir.ID]*span{}
+// spansOf returns ids by block, and the text of those that are unplaced.
+func spansOf(ids []weir.ID) (spans map[weir.ID]*span, unplaced []string) {
+	spans = map[weir.ID]*span{}
 	for _, id := range ids {
+		if id.Partition == weir.Unplaced {
+			unplaced = append(unplaced, id.String())
+			continue
+		}
 		s := spans[blockOf(id)]
 		if s == nil {
 			s = &span{first: id, last: id}
@@ -51,17 +59,29 @@ func spansOf(ids []weir.ID) map[weir.ID]*span {
 		s.first.Offset, s.last.Offset = min(s.first.Offset, id.Offset), max(s.last.Offset, id.Offset)
 		s.offsets = binary.BigEndian.AppendUint16(s.offsets, uint16(id.Offset%blockSize))
 	}
-	return spans
+	return spans, unplaced
 }
 
 // addReceipts records that these messages are in the table.
 func (g *ledger) addReceipts(ids []weir.ID, expires int64) error {
-	var statements []Statement
-	for _, s := range spansOf(ids) {
+	type receipt struct{ id, offsets, last string }
+	spans, unplaced := spansOf(ids)
+	all := make([]receipt, 0, len(spans)+len(unplaced))
+	for _, s := range spans {
 		last := s.last.String()
-		statements = append(statements, g.layout.dialect.statement(
-			`INSERT INTO weir_ledger (scope, id, expires, offsets, message, latest, digest, received) VALUES (?, ?, ?, ?, ?, '', ?, 0)`,
-			g.scope, "+"+last+"+"+strconv.FormatUint(rand.Uint64(), 36), expires, hex.EncodeToString(s.offsets), last, g.layout.naming))
+		all = append(all, receipt{"+" + last + "+" + strconv.FormatUint(rand.Uint64(), 36), hex.EncodeToString(s.offsets), last})
+	}
+	for _, id := range unplaced {
+		all = append(all, receipt{id: "+" + id, last: id})
+	}
+	var statements []Statement
+	for chunk := range slices.Chunk(all, idsAtOnce) {
+		b, lead := g.layout.dialect.build(`INSERT INTO weir_ledger (scope, id, expires, offsets, message, latest, digest, received)`), " VALUES"
+		for _, r := range chunk {
+			b.add(lead+` (?, ?, ?, ?, ?, '', ?, 0)`, g.scope, r.id, expires, r.offsets, r.last, g.layout.naming)
+			lead = ","
+		}
+		statements = append(statements, b.add(g.layout.dialect.OrNothing).done())
 	}
 	_, err := g.tx.Exec(statements...)
 	return err
@@ -79,7 +99,24 @@ func (r receipts) cover(id weir.ID) bool {
 // receipts returns those of msgs, and perhaps of their neighbours.
 func (g *ledger) receipts(msgs []weir.Message) (receipts, error) {
 	found, naming := receipts{}, strconv.FormatInt(g.layout.naming, 10)
-	for block, s := range spansOf(idsOf(msgs)) {
+	spans, unplaced := spansOf(idsOf(msgs))
+	for i, id := range unplaced {
+		unplaced[i] = "+" + id
+	}
+	for chunk := range slices.Chunk(unplaced, idsAtOnce) {
+		rows, err := g.tx.Query(g.layout.dialect.build(`SELECT message, digest FROM weir_ledger WHERE scope = ? AND id`, g.scope).in(chunk).done())
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			id, err := weir.ParseID(row[0])
+			if err != nil {
+				return nil, err
+			}
+			found[id] = row[1] != naming
+		}
+	}
+	for block, s := range spans {
 		id := block
 		id.Offset += blockSize - 1
 		rows, err := g.tx.Query(g.layout.dialect.statement(`SELECT offsets, digest FROM weir_ledger WHERE scope = ? AND id > ? AND id < ?`,
@@ -104,15 +141,24 @@ func (g *ledger) receipts(msgs []weir.Message) (receipts, error) {
 
 // renamed returns the messages of a keyed table whose rows are under other ids than
 // they would be given now. A row that is under its message's own ID is its own receipt.
-func (g *ledger) renamed(msgs []weir.Message) (map[weir.ID]bool, error) {
+func (g *ledger) renamed(msgs []weir.Message) (receipts, error) {
 	renamed, err := g.receipts(msgs)
 	if err != nil || !HasEventIDs(msgs) {
 		return renamed, err
 	}
 	l, plain := g.layout, map[string]bool{}
 	id := l.columns[l.table.index("id")]
-	for _, s := range spansOf(idsOf(msgs)) {
-		rows, err := g.tx.Query(l.dialect.build("SELECT "+id+" FROM "+l.table.Name+" WHERE "+id).add(" BETWEEN ? AND ?", s.first.String(), s.last.String()).done())
+	search := "SELECT " + id + " FROM " + l.table.Name + " WHERE " + id
+	var searches []*builder
+	spans, unplaced := spansOf(idsOf(msgs))
+	for _, s := range spans {
+		searches = append(searches, l.dialect.build(search).add(" BETWEEN ? AND ?", s.first.String(), s.last.String()))
+	}
+	for chunk := range slices.Chunk(unplaced, idsAtOnce) {
+		searches = append(searches, l.dialect.build(search).in(chunk))
+	}
+	for _, search := range searches {
+		rows, err := g.tx.Query(search.done())
 		if err != nil {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package sqlsink_test
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
@@ -45,6 +46,43 @@ func lateVersions(f *fixture, s shape) {
 	Write(f, sink, []weir.Message{msgs[1], msgs[4]}, "[rejected ok]")
 	Write(f, sink, msgs[2:3], "ok")
 	f.wantBodies(`{"v":3}`, `{"w":1}`)
+}
+
+// unplaced gives each message an origin of its own, as a broker's message ids do.
+func unplaced(msgs []weir.Message) []weir.Message {
+	for i := range msgs {
+		msgs[i].ID = weir.NamedID(msgs[i].ID.String())
+	}
+	return msgs
+}
+
+func unplacedMessages(f *fixture, s shape) {
+	msgs := unplaced(Messages(0, `{"n":1}`, `a={"n":2}`, `a={"n":2}`, `b={"n":3}`))
+	sink := f.sink(s.Config)
+	Write(f, sink, []weir.Message{msgs[0], msgs[0]}, "ok")
+	Write(f, sink, []weir.Message{msgs[1], msgs[0], msgs[1], msgs[2]}, "[ok ok ok duplicate]")
+	f.wantBodies(`{"n":1}`, `{"n":2}`)
+
+	msgs[0].EventID, msgs[1].EventID, s.IDPath = "c", "d", "other"
+	Write(f, f.sink(s.Config), msgs[:2], "ok")
+	f.wantBodies(`{"n":1}`, `{"n":2}`)
+
+	f.exec(`UPDATE weir_ledger SET expires = 0`)
+	Write(f, f.sink(s.Config), msgs[3:], "ok") // This prunes.
+	f.want(`SELECT count(*) FROM weir_ledger WHERE expires = 0`, "0")
+	f.want(`SELECT count(*) FROM weir_pruned`, "0")
+}
+
+// retriedVersions has a slow relay store a request after its retry and the next one.
+func retriedVersions(f *fixture, s shape) {
+	s.Upsert = true
+	sink, msgs := f.sink(s.Config), unplaced(Messages(0, `a={"v":1}`, `a={"v":2}`, `a={"v":1}`))
+	Write(f, sink, msgs[:2], "ok")
+	msgs[0].Time, msgs[2].Time = msgs[0].Time.Add(time.Second), msgs[2].Time.Add(time.Minute)
+	Write(f, sink, msgs[:1], "ok")
+	f.wantBodies(`{"v":2}`)
+	Write(f, sink, msgs[2:], "ok")
+	f.wantBodies(`{"v":1}`)
 }
 
 func idsThatDifferInCase(f *fixture) {

@@ -21,6 +21,8 @@ func TestSink(t *testing.T) {
 		"replay":                  onEachShape(replay),
 		"changed ids":             onEachShape(changedIDs),
 		"late versions":           onEachShape(lateVersions),
+		"unplaced messages":       onEachShape(unplacedMessages),
+		"retried versions":        onEachShape(retriedVersions),
 		"ids that differ in case": idsThatDifferInCase,
 		"time as text":            timeAsText,
 		"odd text":                oddText,

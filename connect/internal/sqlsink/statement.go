@@ -13,6 +13,7 @@ import (
 const (
 	statementBytes = 512 << 10
 	statementArgs  = 8192
+	idsAtOnce      = 500
 )
 
 // A Statement is SQL and its arguments, each of them nil, a string, an int64, a
