@@ -1,0 +1,70 @@
+package cache
+
+import (
+	"sync/atomic"
+
+	"github.com/maypok86/otter/v2/stats"
+
+	"github.com/weirflow/weir/limit"
+)
+
+// Stats is a snapshot of one instance. Counts are since it was made.
+type Stats struct {
+	// Values and Absences are the entries in memory, some of which may have expired.
+	Values, Absences int
+
+	// A key that is read is a hit if it is fresh in memory, filtered if the filter
+	// denies it, and a miss if it has to wait. Stale counts the expired values served.
+	Hits, Filtered, Misses, Stale uint64
+	// SharedHits counts entries found in the shared tier, and Undecodable those
+	// that the codec refused.
+	SharedHits, Undecodable uint64
+
+	// Loads counts calls of a loader, and Failed those that failed. Refused counts
+	// the calls that the limit or the breaker prevented.
+	Loads, Failed, Refused uint64
+	Concurrency            limit.ConcurrencyStats
+	BreakerOpen            bool
+
+	// Invalidated counts keys that this instance invalidated, and Resets the times
+	// that it forgot everything.
+	Invalidated, Resets uint64
+	// RepeatsDropped counts keys for which InvalidateAgain had no room.
+	RepeatsDropped uint64
+
+	// FilterReady is true while the filter denies keys. FilterErr is why its last scan failed.
+	FilterReady bool
+	FilterErr   error
+	// SharedErr is why the shared tier is out of use.
+	SharedErr error
+}
+
+type counts struct {
+	hits *stats.Counter // Striped, so that readers do not contend.
+
+	filtered, misses, stale, sharedHits, undecodable atomic.Uint64
+	loads, failed, refused                           atomic.Uint64
+	invalidated, resets, repeatsDropped              atomic.Uint64
+}
+
+func (c *counts) hit() { c.hits.RecordHits(1) }
+
+// Stats returns a snapshot.
+func (c *Cache[K, V]) Stats() Stats {
+	n := &c.counts
+	s := Stats{
+		Values: c.local.values.EstimatedSize(), Absences: c.local.absences.EstimatedSize(),
+		Hits: n.hits.Snapshot().Hits, Filtered: n.filtered.Load(), Misses: n.misses.Load(), Stale: n.stale.Load(),
+		SharedHits: n.sharedHits.Load(), Undecodable: n.undecodable.Load(),
+		Loads: n.loads.Load(), Failed: n.failed.Load(), Refused: n.refused.Load(),
+		Concurrency: c.guard.limit.Stats(), BreakerOpen: c.guard.open(),
+		Invalidated: n.invalidated.Load(), Resets: n.resets.Load(), RepeatsDropped: n.repeatsDropped.Load(),
+	}
+	if c.filter != nil {
+		s.FilterReady, s.FilterErr = c.filter.state()
+	}
+	if c.shared != nil {
+		s.SharedErr = c.shared.Err()
+	}
+	return s
+}
