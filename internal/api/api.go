@@ -40,8 +40,15 @@ type LineError struct {
 	Error string `json:"error"`
 }
 
-// A DeadLetter is a line of the dead letter listing. It has the event in one of
-// its last four fields.
+// A Payload has an event in one of its fields: as JSON if it is that, or else as
+// text if it is UTF-8.
+type Payload struct {
+	Event  jsontext.Value `json:"event,omitzero"`
+	Text   string         `json:"text,omitempty"`
+	Base64 []byte         `json:"base64,omitempty"`
+}
+
+// A DeadLetter is a line of the dead letter listing.
 type DeadLetter struct {
 	ID         string `json:"id"`
 	ReceivedAt string `json:"received_at"`
@@ -49,18 +56,17 @@ type DeadLetter struct {
 	Error      string `json:"error"`
 	Attempts   int    `json:"attempts,omitzero"`
 
-	Event  jsontext.Value `json:"event,omitzero"`
-	Text   string         `json:"text,omitempty"`
-	Base64 []byte         `json:"base64,omitempty"`
-	File   string         `json:"file,omitempty"`
+	Payload
+	// File holds an event that was too large to list.
+	File string `json:"file,omitempty"`
 }
 
 // A Stored event is a line of the event listing, when offsets are asked for.
 type Stored struct {
-	Offset     uint64         `json:"offset"`
-	ID         string         `json:"id"`
-	ReceivedAt string         `json:"received_at"`
-	Event      jsontext.Value `json:"event"`
+	Offset     uint64 `json:"offset"`
+	ID         string `json:"id"`
+	ReceivedAt string `json:"received_at"`
+	Payload
 }
 
 // Done answers an operator's command.

@@ -28,7 +28,18 @@ type StreamStatus struct {
 	// Blocked is why the stream is not taking events, if it is not.
 	Blocked string `json:"blocked,omitempty"`
 
-	Sinks map[string]SinkStatus `json:"sinks"`
+	Sources map[string]SourceStatus `json:"sources,omitempty"`
+	Sinks   map[string]SinkStatus   `json:"sinks"`
+}
+
+// SourceStatus says how a source of a stream is doing.
+type SourceStatus struct {
+	// Received counts its messages since the relay started.
+	Received uint64 `json:"received"`
+	// Lag is how many have yet to be taken, where the source can tell.
+	Lag       *uint64 `json:"lag,omitempty"`
+	State     string  `json:"state"`
+	LastError string  `json:"last_error"`
 }
 
 // SinkStatus accounts for one sink of a stream.

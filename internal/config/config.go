@@ -35,8 +35,12 @@ type Stream struct {
 	// Key and ID are JSON paths, or empty.
 	Key, ID string
 	Buffer  journal.Config
+	Sources map[string]Source
 	Sinks   map[string]Sink
 }
+
+// Source is one source's settings.
+type Source struct{}
 
 // A SinkType is a kind of destination.
 type SinkType string

@@ -25,6 +25,7 @@ const (
 	catchingUp = iota + 1
 	fallingBehind
 	sinkBusy
+	sourceDown
 	sinkDown
 	bufferFull
 	cannotStore
@@ -46,6 +47,11 @@ func bottleneck(streams map[string]api.StreamStatus) string {
 		full := stream.Blocked == journal.ErrFull.Error()
 		if stream.Blocked != "" && !full {
 			consider(finding{gravity: cannotStore, sentence: fmt.Sprintf("Stream %s is refusing events: %s.", name, stream.Blocked)})
+		}
+		for _, sourceName := range slices.Sorted(maps.Keys(stream.Sources)) {
+			if source := stream.Sources[sourceName]; source.State == string(deliver.Down) {
+				consider(finding{gravity: sourceDown, sentence: fmt.Sprintf("Source %s of stream %s is down: %s.", sourceName, name, source.LastError)})
+			}
 		}
 		for _, sinkName := range slices.Sorted(maps.Keys(stream.Sinks)) {
 			f := examine(stream, stream.Sinks[sinkName], full)

@@ -7,21 +7,18 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
-	"github.com/weirflow/weir/journal"
 )
 
-func done(events uint64, format string, args ...any) (api.Done, error) {
-	return api.Done{Events: events, Message: fmt.Sprintf(format, args...)}, nil
+func done(events uint64, format string, args ...any) api.Done {
+	return api.Done{Events: events, Message: fmt.Sprintf(format, args...)}
 }
 
-// replay moves a sink back. It never moves one forward, which would lose events.
 func replay(ctx context.Context, op operation) (api.Done, error) {
 	k, err := op.liveSink()
 	if err != nil {
@@ -30,49 +27,32 @@ func replay(ctx context.Context, op operation) (api.Done, error) {
 	if op.URL.Query().Get("from") == "" {
 		return api.Done{}, refuse(http.StatusBadRequest, "from is required: an offset or a time")
 	}
-	asked, err := op.from()
+	from, err := op.from()
 	if err != nil {
 		return api.Done{}, err
 	}
-	stats := op.stream.journal.Stats()
-	from, position := max(asked, stats.First), stats.Readers[k.name].Position
-	var expired string
-	if asked < stats.First {
-		expired = fmt.Sprintf("; those before offset %d are no longer retained", stats.First)
-	}
-	if from >= position {
-		return done(0, "nothing to replay to %s, which is at offset %d%s", k.name, position, expired)
-	}
-	if err := k.reader.SeekOffset(ctx, 0, from); err != nil {
-		return api.Done{}, err
-	}
-	return done(position-from, "replaying %s to %s from offset %d%s", counted(position-from, "event"), k.name, from, expired)
+	return op.stream.buffer.replay(ctx, k, from)
 }
 
-// skip gets a sink past what blocks it: an event, or damage to the journal.
+// skip gets a sink past what blocks it: an event, or events that are gone.
 func skip(ctx context.Context, op operation) (api.Done, error) {
 	k, err := op.liveSink()
 	if err != nil {
 		return api.Done{}, err
 	}
-	stats := k.delivery.Stats()
-	if damage, ok := errors.AsType[*journal.DamageError](stats.Cause); ok && damage.From == op.stream.journal.Stats().Readers[k.name].Position && damage.To > damage.From {
-		if err := k.reader.SeekOffset(ctx, 0, damage.To); err != nil {
-			return api.Done{}, err
-		}
-		return done(damage.To-damage.From, "%s has passed over the damaged events at offsets %d to %d", k.name, damage.From, damage.To-1)
+	if passed, met, err := op.stream.buffer.passLoss(ctx, k, k.delivery.Stats().Cause); met {
+		return passed, err
 	}
 	blocker, err := k.delivery.Skip()
 	if err != nil {
 		return api.Done{}, refuse(http.StatusConflict, "%v", err)
 	}
 	if weir.IsRejected(blocker.Cause) {
-		return done(1, "%s will try the run of rejected events from offset %d once more, and make dead letters of those that fail", k.name, blocker.Offset)
+		return done(1, "%s will try the run of rejected events from offset %d once more, and make dead letters of those that fail", k.name, blocker.Offset), nil
 	}
-	return done(1, "the event at offset %d is now a dead letter of %s", blocker.Offset, k.name)
+	return done(1, "the event at offset %d is now a dead letter of %s", blocker.Offset, k.name), nil
 }
 
-// forget releases the backlog of a sink that has left the config.
 func forget(_ context.Context, op operation) (api.Done, error) {
 	sinks, _, err := op.sinks()
 	if err != nil {
@@ -86,35 +66,24 @@ func forget(_ context.Context, op operation) (api.Done, error) {
 	case k.delivery != nil:
 		return api.Done{}, refuse(http.StatusConflict, "the sink %s is in use: take it out of the config first", k.name)
 	}
-	if err := errors.Join(os.RemoveAll(k.parkDir()), op.stream.journal.Forget(k.name)); err != nil {
-		return api.Done{}, err
-	}
-	return done(status.Backlog, "forgot %s and its backlog of %s", k.name, counted(status.Backlog, "event"))
+	return done(status.Backlog, "forgot %s and its backlog of %s", k.name, counted(status.Backlog, "event")), op.stream.buffer.forget(k)
 }
 
 func purgeDead(ctx context.Context, op operation) (api.Done, error) {
 	sinks, named, err := op.sinks()
-	var purged uint64
-	purge := func(store *deadStore) error {
-		return store.operate(func(reader weir.Reader, end uint64) error {
-			purged += end - store.stats().position
-			return reader.SeekOffset(ctx, 0, end)
-		})
+	var total uint64
+	purge := func(store deadStore) error {
+		purged, err := store.purge(ctx)
+		total += purged
+		return err
 	}
 	for _, k := range sinks {
-		err = errors.Join(err, purge(k.dead), k.releaseKeys())
+		err = errors.Join(err, purge(k.dead), k.releaseKeys(ctx))
 	}
-	if s := op.stream; !named && err == nil {
-		s.oversized.Lock()
-		defer s.oversized.Unlock()
-		if err = purge(s.rejected); err == nil {
-			err = os.RemoveAll(s.oversizedDir())
-		}
+	if !named && err == nil {
+		err = purge(op.stream.rejected)
 	}
-	if err != nil {
-		return api.Done{}, err
-	}
-	return done(purged, "purged %s", counted(purged, "dead letter"))
+	return done(total, "purged %s", counted(total, "dead letter")), err
 }
 
 // retryDead gives each sink its own dead letters again. Those rejected at intake
@@ -127,24 +96,34 @@ func retryDead(ctx context.Context, op operation) (api.Done, error) {
 	var total deliver.Counts
 	for _, k := range sinks {
 		if err == nil && k.delivery != nil {
-			err = k.dead.operate(func(reader weir.Reader, end uint64) error {
-				// The source ends by counting, so the reader must not leave out what an
-				// interrupted retry got done beyond its position.
-				first := k.dead.stats().position
-				if err := reader.SeekOffset(ctx, 0, first); err != nil {
-					return err
-				}
-				counts, err := k.redeliver(ctx, &letterSource{Reader: reader, next: first, end: end})
+			err = k.dead.take(ctx, func(letters weir.Source) error {
+				counts, err := k.redeliver(ctx, unpacking{letters})
 				total.Delivered, total.Dead = total.Delivered+counts.Delivered+counts.Duplicates, total.Dead+counts.Dead
 				return err
 			})
-			err = errors.Join(err, k.releaseKeys())
+			err = errors.Join(err, k.releaseKeys(ctx))
 		}
 	}
-	if err != nil {
-		return api.Done{}, err
+	return done(total.Delivered, "%s delivered, %d rejected again", counted(total.Delivered, "dead letter"), total.Dead), err
+}
+
+// unpacking gives the messages of a source of letters.
+type unpacking struct{ weir.Source }
+
+func (s unpacking) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
+	run, err := s.Source.Fetch(ctx, limit)
+	for i, m := range run.Messages {
+		run.Messages[i] = deliver.Unpack(m).Message
 	}
-	return done(total.Delivered, "%s delivered, %d rejected again", counted(total.Delivered, "dead letter"), total.Dead)
+	return run, err
+}
+
+// rejectedAgain keeps a retried letter's new letter from passing for the old one.
+type rejectedAgain struct{ store deadStore }
+
+func (r rejectedAgain) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	batch.Producer = "again " + batch.Producer
+	return r.store.Append(ctx, batch)
 }
 
 // redeliver runs until the source ends, or the sink has taken nothing for a while.
@@ -180,7 +159,7 @@ func (k *sink) redeliver(ctx context.Context, source weir.Source) (deliver.Count
 }
 
 // releaseKeys lets keys go on whose dead letters have been dealt with.
-func (k *sink) releaseKeys() error {
+func (k *sink) releaseKeys(ctx context.Context) error {
 	if k.delivery == nil || !k.settings.HoldKeys {
 		return nil
 	}
@@ -188,7 +167,7 @@ func (k *sink) releaseKeys() error {
 	for _, key := range k.delivery.Held() {
 		free[key] = true
 	}
-	for m, err := range k.dead.letters() {
+	for m, err := range k.dead.letters(ctx) {
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
@@ -75,43 +77,41 @@ func (r *Relay) listing(running context.Context, list func(context.Context, oper
 func timeOf(m weir.Message) string { return m.Time.UTC().Format(time.RFC3339Nano) }
 
 func listEvents(ctx context.Context, op operation, out *listing) error {
-	next, err := op.from()
+	from, err := op.from()
 	if err != nil {
 		return err
 	}
-	log, offsets := op.stream.journal, op.flag("offsets")
-	for {
-		end := log.Stats().Next
-		for m, err := range log.Messages(next) {
-			if err == nil && offsets {
-				err = writeLine(out, &api.Stored{Offset: m.Offset, ID: m.ID.String(), ReceivedAt: timeOf(m), Event: m.Body})
-			} else if err == nil {
-				_, _ = out.Write(m.Body) // The writer keeps its error.
-				err = out.WriteByte('\n')
-			}
-			if err != nil {
-				return err
-			}
-			next = m.Offset + 1
-		}
-		if next = max(next, end); !op.flag("follow") {
-			return nil
-		}
-		if err := out.send(); err != nil {
+	var caughtUp func() error
+	if op.flag("follow") {
+		caughtUp = out.send
+	}
+	offsets := op.flag("offsets")
+	for m, err := range op.stream.buffer.events(ctx, from, caughtUp) {
+		if err != nil {
 			return err
 		}
-		if err := log.Wait(ctx, next); err != nil {
+		switch payload := payloadOf(m.Body); {
+		case offsets:
+			err = writeLine(out, &api.Stored{Offset: m.Offset, ID: m.ID.String(), ReceivedAt: timeOf(m), Payload: payload})
+		case payload.Event == nil:
+			err = writeLine(out, &payload)
+		default:
+			_, _ = out.Write(oneLine(m.Body)) // The writer keeps its error.
+			err = out.WriteByte('\n')
+		}
+		if err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-func listDead(_ context.Context, op operation, out *listing) error {
+func listDead(ctx context.Context, op operation, out *listing) error {
 	sinks, named, err := op.sinks()
 	if err != nil {
 		return err
 	}
-	var stores []*deadStore
+	var stores []deadStore
 	if !named {
 		stores = append(stores, op.stream.rejected)
 	}
@@ -119,7 +119,7 @@ func listDead(_ context.Context, op operation, out *listing) error {
 		stores = append(stores, k.dead)
 	}
 	for _, store := range stores {
-		for m, err := range store.letters() {
+		for m, err := range store.letters(ctx) {
 			if err == nil {
 				err = writeLine(out, new(op.stream.describe(deliver.Unpack(m))))
 			}
@@ -135,14 +135,27 @@ func (s *stream) describe(letter deliver.DeadLetter) api.DeadLetter {
 	m := letter.Message
 	out := api.DeadLetter{ID: m.ID.String(), ReceivedAt: timeOf(m), Sink: letter.Sink, Error: letter.Error, Attempts: letter.Attempts}
 	switch file := m.Header(fileHeader); {
-	case file != "":
-		out.File = filepath.Join(s.oversizedDir(), file)
 	case letter.Sink != "":
-		out.Event = m.Body
-	case utf8.Valid(m.Body):
-		out.Text = string(m.Body)
+		out.Payload = payloadOf(m.Body)
+	case file != "":
+		out.File = filepath.Join(s.dir, oversizedDir, filepath.Base(file))
 	default:
-		out.Base64 = m.Body
+		out.Payload = rawPayload(m.Body)
 	}
 	return out
+}
+
+// payloadOf allows for brokers, whose messages need not be JSON.
+func payloadOf(body jsontext.Value) api.Payload {
+	if body.IsValid(jsonOptions) {
+		return api.Payload{Event: body}
+	}
+	return rawPayload(body)
+}
+
+func rawPayload(body []byte) api.Payload {
+	if utf8.Valid(body) {
+		return api.Payload{Text: string(body)}
+	}
+	return api.Payload{Base64: body}
 }

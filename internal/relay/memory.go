@@ -12,7 +12,7 @@ import (
 )
 
 // deliveryMemory is the part of the budget that intake cannot touch. Each
-// configured sink has an equal share, so that a stalled one takes nothing from
+// configured sink and source has an equal share, so that a stalled one takes nothing from
 // the rest. One more share is pooled among the default sinks, which come and go
 // with their streams, and stall together since they have one database.
 type deliveryMemory struct {
@@ -23,7 +23,7 @@ type deliveryMemory struct {
 func newDeliveryMemory(cfg config.Config) deliveryMemory {
 	shares := int64(1)
 	for _, s := range cfg.Streams {
-		shares += int64(len(s.Sinks))
+		shares += int64(len(s.Sinks) + len(s.Sources))
 	}
 	total := cfg.Memory * 3 / 8
 	return deliveryMemory{total: total, share: total / shares, pool: semaphore.NewWeighted(total / shares)}
@@ -33,14 +33,14 @@ const messageOverhead = int(unsafe.Sizeof(weir.Message{}))
 
 func costOf(size weir.Size) int64 { return int64(size.Bytes + size.Count*messageOverhead) }
 
-// allot returns the source and the window for one sink.
-func (m deliveryMemory) allot(reader weir.Reader, pooled bool) (weir.Reader, weir.Size) {
-	// A third goes to the messages' structs, which suits events of a few hundred bytes.
-	window := weir.Size{Count: max(int(m.share)/3/messageOverhead, 1), Bytes: max(int(m.share)/3*2, 1)}
-	if pooled {
-		return &pooledSource{Reader: reader, pool: m.pool, most: m.share}, window
-	}
-	return reader, window
+// window gives a third of a share to the messages' structs, which suits events of a
+// few hundred bytes.
+func (m deliveryMemory) window() weir.Size {
+	return weir.Size{Count: max(int(m.share)/3/messageOverhead, 1), Bytes: max(int(m.share)/3*2, 1)}
+}
+
+func (m deliveryMemory) pooled(reader weir.Reader) weir.Reader {
+	return &pooledSource{Reader: reader, pool: m.pool, most: m.share}
 }
 
 // A pooledSource charges a pool for what it has fetched and not yet committed.

@@ -102,19 +102,19 @@ func (op operation) liveSink() (*sink, error) {
 	return sinks[0], nil
 }
 
-// from returns the offset that the parameter of that name stands for.
-func (op operation) from() (uint64, error) {
+// from reads the parameter of that name.
+func (op operation) from() (position, error) {
 	text := op.URL.Query().Get("from")
 	if offset, err := strconv.ParseUint(cmp.Or(text, "0"), 10, 64); err == nil {
-		return offset, nil
+		return position{offset: offset}, nil
 	}
 	if t, err := time.Parse(time.RFC3339, text); err == nil {
-		return op.stream.journal.OffsetAt(t)
+		return position{time: t}, nil
 	}
 	if ago, err := time.ParseDuration(text); err == nil {
-		return op.stream.journal.OffsetAt(time.Now().Add(-ago.Abs()))
+		return position{time: time.Now().Add(-ago.Abs())}, nil
 	}
-	return 0, refuse(http.StatusBadRequest, "from: %.80q is not an offset, a time such as 2026-01-02T15:04:05Z, or a time ago such as 15m", text)
+	return position{}, refuse(http.StatusBadRequest, "from: %.80q is not an offset, a time such as 2026-01-02T15:04:05Z, or a time ago such as 15m", text)
 }
 
 // flag reads a parameter that is true if it has any value but a false one.

@@ -79,14 +79,14 @@ func (r *Relay) post(req *http.Request, name string, s *stream) (api.Result, err
 
 func (r *Relay) store(s *stream, request *ingest.Request, key string) (api.Result, error) {
 	if request.Rejected > 0 {
-		if err := s.checkRoomForRejects(request); err != nil {
+		if err := s.buffer.checkRoomForRejects(request); err != nil {
 			return api.Result{}, err
 		}
 	}
 	// Not the request's context: a sender may half-close its connection and still want the answer.
 	held, cancel := context.WithDeadline(context.Background(), request.HoldUntil())
 	defer cancel()
-	receipt, err := s.journal.Append(held, weir.Batch{Messages: request.Events(), Producer: key, Fingerprint: request.Fingerprint})
+	receipt, err := s.buffer.Append(held, weir.Batch{Messages: request.Events(), Producer: key, Fingerprint: request.Fingerprint})
 	if errors.Is(err, weir.ErrConflict) {
 		return api.Result{}, errKeyReused
 	} else if err != nil {
@@ -96,7 +96,7 @@ func (r *Relay) store(s *stream, request *ingest.Request, key string) (api.Resul
 	if request.Rejected > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), ingest.Hold)
 		defer cancel()
-		switch err := s.storeRejects(ctx, request, key); {
+		switch err := s.buffer.storeRejects(ctx, request, key); {
 		case err == nil, errors.Is(err, weir.ErrConflict): // The same events, on other lines.
 		case key != "":
 			return api.Result{}, fmt.Errorf("cannot store the bad events: %w", err)

@@ -127,6 +127,9 @@ func (r *Relay) Run(ctx context.Context) error {
 	stop()
 	watcher.Wait()
 
+	for _, s := range r.openStreams() {
+		s.stopSources()
+	}
 	for deadline := time.Now().Add(drainTime); r.catchingUp() && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}

@@ -1,10 +1,11 @@
 package relay
 
 import (
+	"errors"
+
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
-	"github.com/weirflow/weir/journal"
 )
 
 // Status returns a snapshot of every stream.
@@ -23,29 +24,18 @@ func (r *Relay) Status() api.Status {
 }
 
 func (s *stream) status() api.StreamStatus {
-	stats, rejected := s.journal.Stats(), s.rejected.stats()
-	status := api.StreamStatus{
-		Accepted: stats.Next + stats.Dropped, Dropped: stats.Dropped,
-		Rejected: rejected.ever, Dead: rejected.held, Refused: s.refused.Load(),
-		BufferBytes: stats.Size, BufferMaxBytes: stats.MaxSize,
-		Sinks: map[string]api.SinkStatus{},
-	}
-	status.Rate = s.rate.at(status.Accepted)
-	if stats.Blocked != nil {
-		status.Blocked = stats.Blocked.Error()
-	}
+	deliveries := make(map[string]deliver.Stats, len(s.sinks))
 	for name, k := range s.sinks {
-		dead := k.dead.stats()
-		status.Dead += dead.held
-		reader, known := stats.Readers[name]
-		if !known {
-			continue // It has been forgotten, and only its dead letters remain.
+		if k.delivery != nil {
+			deliveries[name] = k.delivery.Stats()
+		} else {
+			deliveries[name] = deliver.Stats{State: deliver.Down, Cause: errors.New(formerSinkAdvice(s.name, name)), Parked: weir.Size{Count: k.leftParked}}
 		}
-		status.Dropped = max(status.Dropped, stats.Dropped+reader.Dropped)
-		out := k.status(reader, dead)
-		if out.Dropped += stats.Dropped; k.delivery == nil {
-			out.State, out.LastError = string(deliver.Down), formerSinkAdvice(s.name, name)
-		}
+	}
+	status := s.buffer.account(s.sinks, deliveries)
+	status.Refused, status.Rate = s.refused.Load(), s.rate.at(status.Accepted)
+	for name, out := range status.Sinks {
+		s.sinks[name].describe(&out, deliveries[name])
 		if out.Backlog == 0 {
 			out.DrainSeconds = new(0.0)
 		} else if gain := out.Rate - status.Rate; gain > 0 {
@@ -53,38 +43,28 @@ func (s *stream) status() api.StreamStatus {
 		}
 		status.Sinks[name] = out
 	}
+	status.Sources = make(map[string]api.SourceStatus, len(s.sources))
+	for name, f := range s.sources {
+		status.Sources[name] = f.status()
+	}
 	return status
 }
 
-func (k *sink) status(reader journal.ReaderStats, dead deadStats) api.SinkStatus {
-	stats := deliver.Stats{Parked: weir.Size{Count: k.leftParked}}
-	if k.delivery != nil {
-		stats = k.delivery.Stats()
-	}
-	out := api.SinkStatus{
-		Skipped: reader.Skipped, Replayed: reader.Replayed,
-		State: string(stats.State), Concurrency: stats.Concurrency, StuckKeys: stats.StuckKeys, HeldKeys: stats.HeldKeys,
-	}
-	// What the reader has done and is nowhere else has been delivered. A message is
-	// stored elsewhere a moment before the reader passes it, hence the caps.
-	done := reader.Done
-	take := func(n uint64) uint64 {
-		n = min(n, done)
-		done -= n
-		return n
-	}
-	out.Parked, out.Dead, out.Duplicate = take(uint64(stats.Parked.Count)), take(dead.held), take(reader.Duplicates+dead.duplicates)
-	out.Dropped, out.Backlog = reader.Dropped+take(dead.purged), reader.Backlog+out.Parked
-	out.Delivered, out.Rate = done, k.rate.at(stats.Delivered+stats.Duplicates)
-
-	if stats.Cause != nil {
-		out.LastError = stats.Cause.Error()
-	}
+// describe adds to a sink's counts how it is doing.
+func (k *sink) describe(out *api.SinkStatus, stats deliver.Stats) {
+	out.State, out.LastError, out.Rate = string(stats.State), errorText(stats.Cause), k.rate.at(stats.Delivered+stats.Duplicates)
+	out.Concurrency, out.StuckKeys, out.HeldKeys = stats.Concurrency, stats.StuckKeys, stats.HeldKeys
 	if b := stats.Blocker; b != nil {
 		out.Blocker = &api.Blocker{ID: b.ID.String(), Offset: b.Offset, Key: string(b.Key), Attempts: b.Attempts, Error: b.Cause.Error()}
 	}
 	if k.table != nil {
 		out.Unmapped = k.table.Stats().Unmapped
 	}
-	return out
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }

@@ -48,20 +48,26 @@ func (r *Relay) observe(s *stream) {
 		}
 	}
 	for name, sink := range s.sinks {
-		if sink.delivery == nil {
-			continue
-		}
-		now, counts := status.Sinks[name], sink.delivery.Stats().Counts
-		sink.rate.sample(counts.Delivered + counts.Duplicates)
-		if now.State == sink.state {
-			continue
-		}
-		if sink.state = now.State; now.State == string(deliver.OK) {
-			r.log.Info("sink is ok", "stream", s.name, "sink", name, "backlog", now.Backlog)
-		} else {
-			r.log.Warn("sink is "+now.State, "stream", s.name, "sink", name, "error", now.LastError)
+		if sink.delivery != nil {
+			now, counts := status.Sinks[name], sink.delivery.Stats().Counts
+			sink.rate.sample(counts.Delivered + counts.Duplicates)
+			r.logChange(s, "sink", name, &sink.state, now.State, now.LastError)
 		}
 	}
+	for name, now := range status.Sources {
+		r.logChange(s, "source", name, &s.sources[name].state, now.State, now.LastError)
+	}
+}
+
+func (r *Relay) logChange(s *stream, kind, name string, logged *string, state, cause string) {
+	switch {
+	case state == *logged:
+	case state == string(deliver.OK):
+		r.log.Info(kind+" is ok", "stream", s.name, kind, name)
+	default:
+		r.log.Warn(kind+" is "+state, "stream", s.name, kind, name, "error", cause)
+	}
+	*logged = state
 }
 
 // A meter gives the rate of a count over its last few samples.

@@ -8,10 +8,10 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/weirflow/weir"
-	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/journal"
 )
 
@@ -23,9 +23,9 @@ const (
 	operatorReader = "operator"
 )
 
-// A deadStore is a journal of dead letters that is created with the first one,
+// A localDead is a journal of dead letters that is created with the first one,
 // since most streams never have any.
-type deadStore struct {
+type localDead struct {
 	dir    string
 	ofSink bool
 
@@ -33,15 +33,20 @@ type deadStore struct {
 	journal *journal.Journal
 }
 
-func (d *deadStore) openIfPresent() error {
-	if _, err := os.Stat(d.dir); errors.Is(err, fs.ErrNotExist) {
-		return nil
+func (b *localBuffer) deadLetters(sink string) (_ deadStore, err error) {
+	d := &localDead{dir: filepath.Join(b.dir, "sinks", sink, "dead"), ofSink: true}
+	var store deadStore = d
+	if sink == "" {
+		d.dir, d.ofSink, store = filepath.Join(b.dir, "rejected"), false, localRejects{d, b}
 	}
-	_, err := d.open()
-	return err
+	b.dead[sink] = d
+	if _, missing := os.Stat(d.dir); !errors.Is(missing, fs.ErrNotExist) {
+		_, err = d.open()
+	}
+	return store, err
 }
 
-func (d *deadStore) open() (_ *journal.Journal, err error) {
+func (d *localDead) open() (_ *journal.Journal, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.journal == nil {
@@ -51,13 +56,13 @@ func (d *deadStore) open() (_ *journal.Journal, err error) {
 	return d.journal, err
 }
 
-func (d *deadStore) opened() *journal.Journal {
+func (d *localDead) opened() *journal.Journal {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.journal
 }
 
-func (d *deadStore) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+func (d *localDead) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
 	j, err := d.open()
 	if err != nil {
 		return weir.Receipt{}, err
@@ -76,7 +81,7 @@ type deadStats struct {
 	size               int64
 }
 
-func (d *deadStore) stats() deadStats {
+func (d *localDead) stats() deadStats {
 	j := d.opened()
 	if j == nil {
 		return deadStats{}
@@ -89,15 +94,34 @@ func (d *deadStore) stats() deadStats {
 	}
 }
 
-func (d *deadStore) letters() iter.Seq2[weir.Message, error] {
+func (d *localDead) letters(context.Context) iter.Seq2[weir.Message, error] {
 	if j := d.opened(); j != nil {
 		return j.Messages(d.stats().position)
 	}
 	return weir.BatchOf().Messages
 }
 
-// operate calls use, if any letters are held, with a reader at the first of them.
-func (d *deadStore) operate(use func(reader weir.Reader, end uint64) error) error {
+func (d *localDead) take(ctx context.Context, use func(weir.Source) error) error {
+	return d.operate(func(reader weir.Reader, first, end uint64) error {
+		// The source ends by counting, so the reader must not leave out what an
+		// interrupted retry got done beyond its position.
+		if err := reader.SeekOffset(ctx, 0, first); err != nil {
+			return err
+		}
+		return use(&sourceUntil{Reader: reader, next: first, end: end})
+	})
+}
+
+func (d *localDead) purge(ctx context.Context) (purged uint64, err error) {
+	err = d.operate(func(reader weir.Reader, first, end uint64) error {
+		purged = end - first
+		return reader.SeekOffset(ctx, 0, end)
+	})
+	return purged, err
+}
+
+// operate calls use, if any letters are held, with a reader and their offsets.
+func (d *localDead) operate(use func(reader weir.Reader, first, end uint64) error) error {
 	stats := d.stats()
 	if stats.held == 0 {
 		return nil
@@ -107,38 +131,30 @@ func (d *deadStore) operate(use func(reader weir.Reader, end uint64) error) erro
 		return err
 	}
 	defer reader.Close()
-	return use(reader, stats.ever)
+	return use(reader, stats.position, stats.ever)
 }
 
-func (d *deadStore) close() error {
+func (d *localDead) close() error {
 	if j := d.opened(); j != nil {
 		return j.Close()
 	}
 	return nil
 }
 
-// A letterSource is the messages of the letters before end.
-type letterSource struct {
+// A sourceUntil ends at an offset.
+type sourceUntil struct {
 	weir.Reader
 	next, end uint64
 }
 
-func (s *letterSource) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
+func (s *sourceUntil) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 	if s.next >= s.end {
 		return weir.Run{}, io.EOF
 	}
 	limit.Count = int(min(uint64(limit.Count), s.end-s.next))
 	run, err := s.Reader.Fetch(ctx, limit)
-	for i, m := range run.Messages {
-		run.Messages[i], s.next = deliver.Unpack(m).Message, m.Offset+1
+	if n := len(run.Messages); n > 0 {
+		s.next = run.Messages[n-1].Offset + 1
 	}
 	return run, err
-}
-
-// rejectedAgain keeps a retried letter's new letter from passing for the old one.
-type rejectedAgain struct{ store *deadStore }
-
-func (r rejectedAgain) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
-	batch.Producer = "again " + batch.Producer
-	return r.store.Append(ctx, batch)
 }

@@ -21,15 +21,31 @@ const fileHeader = "weir-file"
 
 var errDeadLettersFull = errors.New("the request has bad events, and the stream's dead letters are full")
 
-func (s *stream) oversizedDir() string { return filepath.Join(s.dir, "oversized") }
+const oversizedDir = "oversized"
 
-// checkRoomForRejects comes before the good events are stored, so that a request
-// whose bad ones have nowhere to go is refused whole.
-func (s *stream) checkRoomForRejects(request *ingest.Request) error {
+func (b *localBuffer) oversizedDir() string { return filepath.Join(b.dir, oversizedDir) }
+
+// localRejects are the dead letters of intake, some of which are in files.
+type localRejects struct {
+	*localDead
+	buffer *localBuffer
+}
+
+func (r localRejects) purge(ctx context.Context) (uint64, error) {
+	r.buffer.oversized.Lock()
+	defer r.buffer.oversized.Unlock()
+	purged, err := r.localDead.purge(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return purged, os.RemoveAll(r.buffer.oversizedDir())
+}
+
+func (b *localBuffer) checkRoomForRejects(request *ingest.Request) error {
 	held, oversized := request.RejectedBytes()
-	used := s.rejected.stats().size
+	used := b.dead[""].stats().size
 	if oversized > 0 {
-		files, _ := os.ReadDir(s.oversizedDir()) // It is made with the first file.
+		files, _ := os.ReadDir(b.oversizedDir()) // It is made with the first file.
 		for _, file := range files {
 			if info, err := file.Info(); err == nil {
 				used += info.Size()
@@ -39,15 +55,14 @@ func (s *stream) checkRoomForRejects(request *ingest.Request) error {
 	if used+held+oversized > maxDeadBytes {
 		return weir.Busy(10*time.Second, errDeadLettersFull)
 	}
-	return ingest.CheckDisk(s.dir, held+oversized)
+	return ingest.CheckDisk(b.dir, held+oversized)
 }
 
-// storeRejects makes a request's bad events dead letters, once for each key.
-func (s *stream) storeRejects(ctx context.Context, request *ingest.Request, key string) error {
+func (b *localBuffer) storeRejects(ctx context.Context, request *ingest.Request, key string) error {
 	var files []string
 	if _, oversized := request.RejectedBytes(); oversized > 0 {
-		s.oversized.Lock()
-		defer s.oversized.Unlock()
+		b.oversized.Lock()
+		defer b.oversized.Unlock()
 		var contents []*io.SectionReader
 		for reject, err := range request.Rejects() {
 			if err != nil {
@@ -58,7 +73,7 @@ func (s *stream) storeRejects(ctx context.Context, request *ingest.Request, key 
 			}
 		}
 		for _, content := range contents {
-			name, err := s.storeOversized(content)
+			name, err := b.storeOversized(content)
 			if err != nil {
 				return err
 			}
@@ -78,20 +93,20 @@ func (s *stream) storeRejects(ctx context.Context, request *ingest.Request, key 
 			}
 		}
 	}
-	_, err := s.rejected.Append(ctx, weir.Batch{Messages: letters, Producer: key})
+	_, err := b.dead[""].Append(ctx, weir.Batch{Messages: letters, Producer: key})
 	return err
 }
 
 // storeOversized names a file after its content, so that a retry adds nothing.
-func (s *stream) storeOversized(content *io.SectionReader) (name string, err error) {
+func (b *localBuffer) storeOversized(content *io.SectionReader) (name string, err error) {
 	copyTo := func(w io.Writer) error {
 		_, err := io.Copy(w, io.NewSectionReader(content, 0, content.Size()))
 		return err
 	}
 	hash := sha256.New()
-	if err := errors.Join(copyTo(hash), disk.MakeDir(disk.OS, s.oversizedDir())); err != nil {
+	if err := errors.Join(copyTo(hash), disk.MakeDir(disk.OS, b.oversizedDir())); err != nil {
 		return "", err
 	}
 	name = hex.EncodeToString(hash.Sum(nil)[:16])
-	return name, disk.WriteFile(disk.OS, filepath.Join(s.oversizedDir(), name), copyTo)
+	return name, disk.WriteFile(disk.OS, filepath.Join(b.oversizedDir(), name), copyTo)
 }

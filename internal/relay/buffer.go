@@ -1,0 +1,55 @@
+package relay
+
+import (
+	"context"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/ingest"
+)
+
+// A buffer is where a stream keeps its events, its dead letters and its sinks'
+// positions: on this machine's disk, or in Kafka.
+type buffer interface {
+	weir.Buffer
+	io.Closer
+
+	// deadLetters returns a sink's, or with no name those rejected at intake.
+	deadLetters(sink string) (deadStore, error)
+	// checkRoomForRejects comes before the good events are stored, so that a request
+	// whose bad ones have nowhere to go is refused whole.
+	checkRoomForRejects(*ingest.Request) error
+	// storeRejects makes a request's bad events dead letters, once for each key.
+	storeRejects(ctx context.Context, request *ingest.Request, key string) error
+
+	// events ends at the newest, unless caughtUp is set: it then calls that, and waits for more.
+	events(ctx context.Context, from position, caughtUp func() error) iter.Seq2[weir.Message, error]
+	// replay moves a sink back. It never moves one forward, which would lose events.
+	replay(ctx context.Context, k *sink, from position) (api.Done, error)
+	// passLoss moves a sink past events that are gone, if cause says that it has met some.
+	passLoss(ctx context.Context, k *sink, cause error) (_ api.Done, met bool, _ error)
+	// forget releases the backlog of a sink that has left the config.
+	forget(k *sink) error
+
+	// account returns the counts of the stream, and of each sink that has a position.
+	account(sinks map[string]*sink, deliveries map[string]deliver.Stats) api.StreamStatus
+}
+
+// A position is an offset in a stream, or a time if that is set.
+type position struct {
+	offset uint64
+	time   time.Time
+}
+
+// A deadStore holds the dead letters of one sink, or of intake.
+type deadStore interface {
+	weir.Appender
+	letters(context.Context) iter.Seq2[weir.Message, error]
+	// take hands the letters held to use, and lets go of those that it commits.
+	take(ctx context.Context, use func(weir.Source) error) error
+	purge(context.Context) (purged uint64, _ error)
+}

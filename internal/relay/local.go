@@ -1,0 +1,173 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/disk"
+	"github.com/weirflow/weir/journal"
+)
+
+// A localBuffer is journals in a stream's directory.
+type localBuffer struct {
+	*journal.Journal
+	dir       string
+	dead      map[string]*localDead // by sink; filled as the stream opens
+	oversized sync.Mutex            // guards the directory of rejected events that are too large
+}
+
+func openLocal(dir string, cfg journal.Config) (*localBuffer, error) {
+	j, err := journal.Open(filepath.Join(dir, "journal"), cfg)
+	return &localBuffer{Journal: j, dir: dir, dead: map[string]*localDead{}}, err
+}
+
+func (b *localBuffer) Close() error {
+	err := b.Journal.Close()
+	for _, store := range b.dead {
+		err = errors.Join(err, store.close())
+	}
+	return err
+}
+
+// knownSinks returns those that have left something here, in the config or not.
+func (b *localBuffer) knownSinks() ([]string, error) {
+	names, err := disk.OS.List(filepath.Join(b.dir, "sinks"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	names = slices.AppendSeq(names, maps.Keys(b.Stats().Readers))
+	return slices.DeleteFunc(names, func(name string) bool { return api.CheckName("sink", name) != nil }), nil
+}
+
+// reviewFormerSinks lets go of sinks that have left the config with nothing
+// owed to them. One with a backlog keeps it until an operator says otherwise.
+func (b *localBuffer) reviewFormerSinks(s *stream, log *slog.Logger) (err error) {
+	for name, reader := range b.Stats().Readers {
+		k := s.sinks[name]
+		if k == nil || k.delivery != nil {
+			continue
+		}
+		if k.leftParked, err = deliver.CountParked(k.parkDir()); err != nil {
+			return err
+		}
+		if backlog := reader.Backlog + uint64(k.leftParked); backlog > 0 {
+			log.Warn("sink is "+formerSinkAdvice(s.name, name), "stream", s.name, "sink", name, "backlog", backlog)
+			continue
+		}
+		log.Info("forgetting a sink that left the config with no backlog", "stream", s.name, "sink", name)
+		if err := b.Forget(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func formerSinkAdvice(stream, sink string) string {
+	return "no longer in the config, and its backlog is kept: put it back, or run: weir sink forget " + stream + " " + sink
+}
+
+func (b *localBuffer) forget(k *sink) error {
+	return errors.Join(os.RemoveAll(k.parkDir()), b.Forget(k.name))
+}
+
+func (b *localBuffer) offsetOf(p position) (uint64, error) {
+	if p.time.IsZero() {
+		return p.offset, nil
+	}
+	return b.OffsetAt(p.time)
+}
+
+func (b *localBuffer) events(ctx context.Context, from position, caughtUp func() error) iter.Seq2[weir.Message, error] {
+	return func(yield func(weir.Message, error) bool) {
+		next, err := b.offsetOf(from)
+		for err == nil {
+			end := b.Stats().Next
+			for m, err := range b.Messages(next) {
+				if !yield(m, err) || err != nil {
+					return
+				}
+				next = m.Offset + 1
+			}
+			if next = max(next, end); caughtUp == nil {
+				return
+			}
+			if err = caughtUp(); err == nil {
+				err = b.Wait(ctx, next)
+			}
+		}
+		yield(weir.Message{}, err)
+	}
+}
+
+func (b *localBuffer) replay(ctx context.Context, k *sink, to position) (api.Done, error) {
+	asked, err := b.offsetOf(to)
+	if err != nil {
+		return api.Done{}, err
+	}
+	stats := b.Stats()
+	from, position := max(asked, stats.First), stats.Readers[k.name].Position
+	var expired string
+	if asked < stats.First {
+		expired = fmt.Sprintf("; those before offset %d are no longer retained", stats.First)
+	}
+	if from >= position {
+		return done(0, "nothing to replay to %s, which is at offset %d%s", k.name, position, expired), nil
+	}
+	return done(position-from, "replaying %s to %s from offset %d%s", counted(position-from, "event"), k.name, from, expired),
+		k.reader.SeekOffset(ctx, 0, from)
+}
+
+func (b *localBuffer) passLoss(ctx context.Context, k *sink, cause error) (api.Done, bool, error) {
+	damage, ok := errors.AsType[*journal.DamageError](cause)
+	if !ok || damage.From != b.Stats().Readers[k.name].Position || damage.To <= damage.From {
+		return api.Done{}, false, nil
+	}
+	return done(damage.To-damage.From, "%s has passed over the damaged events at offsets %d to %d", k.name, damage.From, damage.To-1),
+		true, k.reader.SeekOffset(ctx, 0, damage.To)
+}
+
+func (b *localBuffer) account(sinks map[string]*sink, deliveries map[string]deliver.Stats) api.StreamStatus {
+	stats, rejected := b.Stats(), b.dead[""].stats()
+	status := api.StreamStatus{
+		Accepted: stats.Next + stats.Dropped, Dropped: stats.Dropped, Rejected: rejected.ever, Dead: rejected.held,
+		BufferBytes: stats.Size, BufferMaxBytes: stats.MaxSize, Blocked: errorText(stats.Blocked),
+		Sinks: map[string]api.SinkStatus{},
+	}
+	for name := range sinks {
+		dead := b.dead[name].stats()
+		status.Dead += dead.held
+		// One that has been forgotten has only its dead letters.
+		if reader, known := stats.Readers[name]; known {
+			status.Dropped = max(status.Dropped, stats.Dropped+reader.Dropped)
+			reader.Dropped += stats.Dropped
+			status.Sinks[name] = accountFor(reader, dead, uint64(deliveries[name].Parked.Count))
+		}
+	}
+	return status
+}
+
+// accountFor takes what a reader has done and is nowhere else to be delivered. A
+// message is stored elsewhere a moment before the reader passes it, hence the caps.
+func accountFor(reader journal.ReaderStats, dead deadStats, parked uint64) api.SinkStatus {
+	out := api.SinkStatus{Delivered: reader.Done, Skipped: reader.Skipped, Replayed: reader.Replayed}
+	take := func(n uint64) uint64 {
+		n = min(n, out.Delivered)
+		out.Delivered -= n
+		return n
+	}
+	out.Parked, out.Dead, out.Duplicate = take(parked), take(dead.held), take(reader.Duplicates+dead.duplicates)
+	out.Dropped, out.Backlog = reader.Dropped+take(dead.purged), reader.Backlog+out.Parked
+	return out
+}

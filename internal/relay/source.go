@@ -1,0 +1,78 @@
+package relay
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/ingest"
+)
+
+// A source feeds a stream from a broker or a database. It is a delivery whose
+// sink is the stream's buffer, so a message is acknowledged once it is safe there.
+type source struct {
+	from     origin
+	delivery *deliver.Delivery
+	state    string // as last logged
+}
+
+// An origin is a source of any kind.
+type origin struct {
+	weir.Source
+	io.Closer
+	// lag, if set, returns how many messages have yet to be taken.
+	lag func() uint64
+}
+
+func newSource(s *stream, from origin, window weir.Size) (*source, error) {
+	delivery, err := deliver.New(from, weir.SinkFunc(s.take), deliver.Config{
+		Window: window, Grace: 2 * time.Second, DeadLetters: s.rejected,
+		RejectRun: -1, // A buffer rejects only what can never fit.
+	})
+	return &source{from: from, delivery: delivery, state: string(deliver.OK)}, err
+}
+
+func (f *source) run(ctx context.Context) error {
+	return errors.Join(f.delivery.Run(ctx), f.from.Close())
+}
+
+func (f *source) status() api.SourceStatus {
+	stats := f.delivery.Stats()
+	status := api.SourceStatus{Received: stats.Delivered, State: string(stats.State), LastError: errorText(stats.Cause)}
+	if f.from.lag != nil {
+		status.Lag = new(f.from.lag())
+	}
+	return status
+}
+
+// take stores a source's messages.
+func (s *stream) take(ctx context.Context, msgs []weir.Message) error {
+	msgs = slices.Clone(msgs)
+	for i := range msgs {
+		// The time is when the stream accepted it: delays and retention count from there.
+		msgs[i].Body, msgs[i].Time = oneLine(msgs[i].Body), time.Time{}
+	}
+	held, cancel := context.WithTimeout(ctx, ingest.Hold)
+	defer cancel()
+	_, err := s.buffer.Append(held, weir.BatchOf(msgs...))
+	return err
+}
+
+// oneLine takes the line breaks out of JSON, and leaves anything else as it is.
+func oneLine(body jsontext.Value) []byte {
+	if bytes.IndexByte(body, '\n') < 0 && bytes.IndexByte(body, '\r') < 0 {
+		return body
+	}
+	if line := body.Clone(); line.Compact(jsonOptions) == nil {
+		return line
+	}
+	return body
+}
