@@ -5,6 +5,8 @@
 //   - [Concurrency] finds how many attempts a server can work on at once, from
 //     their latency and their failures.
 //   - [Retry] repeats an attempt, spaced by a [Backoff] and within a [Budget].
+//   - [Gate] and [Caller] put these together for a server and for its clients,
+//     whatever the protocol.
 //
 // Everything is safe for concurrent use, and nothing starts a goroutine.
 //

@@ -6,17 +6,6 @@ import (
 	"time"
 )
 
-// Priority orders the callers that wait for a [Concurrency]. The highest is
-// served first and shed last, so under lasting overload the lowest gets nothing.
-type Priority int8
-
-// The zero Priority is Normal.
-const (
-	Low Priority = iota - 1
-	Normal
-	High
-)
-
 // A waiter is a caller in line.
 type waiter struct {
 	ctx      context.Context

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/retryafter"
 )
 
 const (
@@ -20,8 +20,6 @@ const (
 	maxExamined = 2 << 10
 	// bodyPatience is how long a body may trail its status, which alone decides.
 	bodyPatience = time.Second
-
-	maxRetryAfter = 15 * time.Minute
 )
 
 // A meaning is what a status says about the write.
@@ -46,7 +44,7 @@ func (s *Sink) judge(answer *http.Response, abandon func()) error {
 	cause := errors.New(s.describe(answer))
 	switch s.meanings[answer.StatusCode] {
 	case busy:
-		return weir.Busy(retryAfter(answer.Header), cause)
+		return weir.Busy(retryafter.Read(answer.Header), cause)
 	case reject:
 		return weir.Reject(cause)
 	case tooLarge:
@@ -77,22 +75,4 @@ func (s *Sink) describe(answer *http.Response) string {
 		return status + ": " + text
 	}
 	return status
-}
-
-// retryAfter reads Retry-After as seconds or as a date, and is zero if it is neither.
-func retryAfter(header http.Header) time.Duration {
-	value := header.Get("Retry-After")
-	seconds, _ := strconv.ParseFloat(value, 64) // Zero if malformed, infinite if too large.
-	if until, err := http.ParseTime(value); err == nil {
-		// The server's clock, where it shows it, since ours may differ.
-		now, err := http.ParseTime(header.Get("Date"))
-		if err != nil {
-			now = time.Now()
-		}
-		seconds = until.Sub(now).Seconds()
-	}
-	if seconds > 0 {
-		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
-	}
-	return 0
 }
