@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"math"
 )
 
 // FairConfig describes a [Fair] queue. Apart from Classes, the fields are as in
@@ -51,6 +50,7 @@ func NewFair[T any](cfg FairConfig[T]) (*Fair[T], error) {
 		cfg.Classes = []Class{{Weight: 16}, {Weight: 4}, {Weight: 1}}
 	}
 	lanes := make([]lane[T], len(cfg.Classes))
+	quanta := make([]int, len(cfg.Classes))
 	for i, c := range cfg.Classes {
 		b, err := Config[T]{Capacity: c.Capacity, MaxBytes: c.MaxBytes, Overflow: c.Overflow, Size: cfg.Size, SampleEvery: cfg.SampleEvery}.bounds()
 		if err != nil {
@@ -59,44 +59,17 @@ func NewFair[T any](cfg FairConfig[T]) (*Fair[T], error) {
 		if c.Weight < 0 || c.Weight > maxWeight {
 			return nil, fmt.Errorf("queue: class %d: Weight %d is not between 1 and %d", i, c.Weight, maxWeight)
 		}
-		quantum := max(1, c.Weight)
+		quanta[i] = max(1, c.Weight)
 		if cfg.Size != nil {
-			quantum *= bytesPerWeight
+			quanta[i] *= bytesPerWeight
 		}
-		lanes[i] = lane[T]{bounds: b, sized: cfg.Size != nil, quantum: quantum, credit: quantum}
+		lanes[i] = lane[T]{bounds: b, sized: cfg.Size != nil, class: i}
 	}
-	f := &Fair[T]{Queue[T]{size: cfg.Size, onDrop: cfg.OnDrop, lanes: lanes}}
+	f := &Fair[T]{Queue[T]{size: cfg.Size, onDrop: cfg.OnDrop, lanes: lanes, rota: NewRota(quanta...)}}
 	if err := f.SetWatermarks(cfg.Watermarks); err != nil {
 		return nil, err
 	}
 	return f, nil
-}
-
-// schedule returns the most urgent ready lane that has credit, or nil if none
-// is ready. This is surplus round robin: a lane pays for an item after sending
-// it, so an item of any size can go, and its debt is worked off in later rounds.
-// An idle lane saves up one quantum and no more, which lets it go first when
-// its next item comes, but never lets it shut the others out.
-func schedule[T any](lanes []lane[T]) *lane[T] {
-	for {
-		rounds := math.MaxInt // Until some ready lane is in credit.
-		for i := range lanes {
-			if l := &lanes[i]; l.ready() {
-				if l.credit > 0 {
-					return l
-				}
-				rounds = min(rounds, 1-l.credit/l.quantum)
-			}
-		}
-		if rounds == math.MaxInt {
-			return nil
-		}
-		for i := range lanes {
-			l := &lanes[i]
-			untilFull := 2 - l.credit/l.quantum // Keeps the product from overflowing.
-			l.credit = min(l.credit+min(rounds, untilFull)*l.quantum, l.quantum)
-		}
-	}
 }
 
 func (f *Fair[T]) lane(class int) (*lane[T], error) {

@@ -15,7 +15,7 @@ type lane[T any] struct {
 	put, dropped uint64
 	overflows    int // Since Sample last kept an item.
 
-	quantum, credit int // See schedule.
+	class int // In a Fair queue.
 }
 
 func (l *lane[T]) fits(size int) bool {

@@ -16,6 +16,7 @@ type Queue[T any] struct {
 	woken     *waiter[T]
 	spare     *waiter[T]
 	gauge     gauge
+	rota      Rota // Used if there are several lanes.
 }
 
 // New returns an empty queue.

@@ -74,12 +74,20 @@ func (q *Queue[T]) awaitFirst(ctx context.Context, w *waiter[T]) error {
 // nextLane returns the lane to take from, or nil if none is ready.
 func (q *Queue[T]) nextLane() *lane[T] {
 	if len(q.lanes) > 1 {
-		return schedule(q.lanes)
+		return q.fairLane()
 	}
 	if l := &q.lanes[0]; l.ready() {
 		return l
 	}
 	return nil
+}
+
+func (q *Queue[T]) fairLane() *lane[T] {
+	class, ok := q.rota.Next(func(class int) bool { return q.lanes[class].ready() })
+	if !ok {
+		return nil
+	}
+	return &q.lanes[class]
 }
 
 // remove takes the next item of a ready lane.
@@ -88,7 +96,7 @@ func (q *Queue[T]) remove(l *lane[T], dst *T) {
 		q.accept(l, l.producers.first, 1)
 	}
 	if len(q.lanes) > 1 {
-		l.credit -= max(1, l.nextSize())
+		q.rota.Charge(l.class, max(1, l.nextSize()))
 	}
 	l.pop(dst)
 	if l.producers.first != nil || l.capacity == Unbounded {

@@ -1,0 +1,82 @@
+package link
+
+import (
+	"math"
+	"net/netip"
+	"time"
+)
+
+const (
+	// remembered addresses are kept in each of two generations.
+	remembered = 4096
+	halfLife   = 10 * time.Minute
+)
+
+// A Newcomer is a connection that asks for admission under pressure.
+type Newcomer struct {
+	// Addr is the zero value if the connection is not TCP.
+	Addr netip.Addr
+	Time time.Time
+	// Open is how many connections the address has now.
+	Open int
+	History
+}
+
+// History is how an address's connections ended. Its counts halve every ten minutes.
+type History struct {
+	// Wasted counts those that were evicted because they stopped reading or never
+	// spoke, and Served counts the others.
+	Served, Wasted float64
+}
+
+// ByHistory is the default weight. It is 1 for an address that has wasted nothing,
+// and falls with the share of its connections that were wasted, so that a load
+// balancer is not blamed for being busy.
+func ByHistory(n Newcomer) float64 {
+	good := 1 + n.Served
+	return good / (good + n.Wasted)
+}
+
+// ByTimeOfDay returns a weight that is [ByHistory] times the entry for the local hour.
+func ByTimeOfDay(hours [24]float64) func(Newcomer) float64 {
+	return func(n Newcomer) float64 { return hours[n.Time.Hour()] * ByHistory(n) }
+}
+
+// A ledger keeps the histories of recent addresses in bounded memory. When the young
+// generation is full, the old one is forgotten.
+type ledger struct{ young, old map[netip.Addr]entry }
+
+type entry struct {
+	History
+	at time.Duration
+}
+
+func (l *ledger) history(ip netip.Addr, now time.Duration) History {
+	e, ok := l.young[ip]
+	if !ok {
+		e = l.old[ip]
+	}
+	fade := math.Exp2(-float64(now-e.at) / float64(halfLife))
+	return History{Served: e.Served * fade, Wasted: e.Wasted * fade}
+}
+
+func (l *ledger) record(ip netip.Addr, now time.Duration, wasted bool) {
+	h := l.history(ip, now)
+	if wasted {
+		h.Wasted++
+	} else {
+		h.Served++
+	}
+	if l.young == nil || len(l.young) >= remembered {
+		l.old, l.young = l.young, map[netip.Addr]entry{}
+	}
+	l.young[ip] = entry{h, now}
+}
+
+// origin returns what counts as one address. An IPv6 host usually has a whole /64.
+func origin(ip netip.Addr) netip.Addr {
+	if !ip.Is6() {
+		return ip
+	}
+	return netip.PrefixFrom(ip, 64).Masked().Addr()
+}

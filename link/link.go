@@ -1,0 +1,76 @@
+package link
+
+import (
+	"fmt"
+	"math"
+	"net"
+	"sync/atomic"
+	"time"
+)
+
+// headroom is the part of a given rate that is used. The rest lets a queue drain.
+const headroom = 0.98
+
+// A Link is the outbound network path that connections share. A process usually
+// has one.
+type Link struct {
+	cfg     Config
+	born    time.Time
+	out, in *shaper
+	budget  budget
+	monitor monitor
+	evicted atomic.Uint64
+}
+
+// New returns a link with no connections.
+func New(cfg Config) (*Link, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("link: %w", err)
+	}
+	l := &Link{cfg: cfg, born: time.Now(), out: newShaper(cfg.Rate * headroom), in: newShaper(cfg.ReadRate)}
+	l.budget.limit = int64(cfg.Budget)
+	l.monitor.link = l
+	return l, nil
+}
+
+// now is monotonic and never zero, and costs half of what [time.Now] does.
+func (l *Link) now() time.Duration { return time.Since(l.born) + 1 }
+
+func (l *Link) discovers() bool { return l.cfg.Rate == 0 }
+
+// Busy reports whether the link is full or its budget is running out.
+func (l *Link) Busy() bool { return l.monitor.saturated.Load() || l.budget.short() }
+
+// Stats is a snapshot of a [Link].
+type Stats struct {
+	// Rate is the shaper's limit in bytes a second, or zero while there is none.
+	Rate float64
+	// Saturated says that the limit is in use.
+	Saturated bool
+	// Queued is the bytes held by all writers, out of Budget.
+	Queued, Budget int
+	// Evicted counts stalled readers.
+	Evicted uint64
+}
+
+// Stats returns a snapshot.
+func (l *Link) Stats() Stats {
+	s := Stats{Saturated: l.monitor.saturated.Load(), Queued: int(l.budget.used.Load()), Budget: l.cfg.Budget, Evicted: l.evicted.Load()}
+	if rate := l.out.rate(); !math.IsInf(rate, 1) {
+		s.Rate = rate
+	}
+	return s
+}
+
+// A StalledError names a peer that was evicted because it had stopped reading.
+type StalledError struct {
+	Addr net.Addr
+	// For is how long it had taken nothing, and Queued is the bytes that waited for it.
+	For    time.Duration
+	Queued int
+}
+
+func (e *StalledError) Error() string {
+	return fmt.Sprintf("link: evicted %v, which read nothing for %v with %d bytes waiting", e.Addr, e.For.Round(time.Millisecond), e.Queued)
+}

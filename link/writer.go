@@ -1,0 +1,292 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/queue"
+)
+
+var (
+	// ErrFull is returned by [Writer.TryWrite] while the class is not writable. It is
+	// a [weir.BusyError].
+	ErrFull = weir.Busy(0, errors.New("link: the connection is above its watermark"))
+	// ErrBudget is returned by [Writer.TryWrite] when other connections hold the whole
+	// budget. It is a [weir.BusyError], with a time to wait.
+	ErrBudget = weir.Busy(tick, errors.New("link: the byte budget is spent"))
+)
+
+// A Writer sends messages over one connection. It copies each message, joins small
+// ones into one write, and lets urgent ones overtake. It adds no framing, and never
+// puts one message inside another.
+//
+// Each class has watermarks of its own, so a backlog in one holds up no other. After
+// any error from the connection the writer closes it, and fails every later call.
+type Writer struct {
+	dst  net.Conn
+	conn *Conn
+	done chan struct{}
+
+	mu       sync.Mutex
+	lanes    [classes]lane
+	rota     queue.Rota // Of the classes after Urgent.
+	high     int
+	err      error
+	progress signal
+
+	// Of the goroutine that sends, which exists only while something is queued.
+	sending   bool
+	current   Class // What it last chose.
+	midway    bool  // It is within a message, and so cannot choose another class.
+	interrupt context.CancelFunc
+	stopped   sync.WaitGroup
+}
+
+// NewWriter takes over the writing side of a connection. That may be a [Conn] of
+// this link, any other [net.Conn], or TLS over either. The caller goes on reading.
+func (l *Link) NewWriter(nc net.Conn) (*Writer, error) {
+	c := ConnOf(nc)
+	if c == nil {
+		c = l.Wrap(beneath(nc))
+	}
+	if c.link != l {
+		return nil, errors.New("link: the connection belongs to another Link")
+	}
+	const round = 1 << 10
+	w := &Writer{
+		dst: nc, conn: c, done: make(chan struct{}), high: l.cfg.MinWatermark,
+		rota: queue.NewRota(High.weight()*round, Normal.weight()*round, Low.weight()*round),
+	}
+	if !c.writer.CompareAndSwap(nil, w) {
+		return nil, errors.New("link: the connection already has a Writer")
+	}
+	if c.closed.Load() {
+		w.fail(weir.ErrClosed)
+	}
+	return w, nil
+}
+
+// Write queues one message, made of parts, which the caller may then reuse. It waits
+// while the class is not writable or the budget is spent. If it returns an error it
+// has queued nothing. A message over a quarter of the budget is [weir.ErrTooLarge].
+func (w *Writer) Write(ctx context.Context, class Class, parts ...[]byte) (Ticket, error) {
+	size, err := w.check(class, parts)
+	if err != nil {
+		return Ticket{}, err
+	}
+	paid := false
+	for ctx.Err() == nil {
+		w.mu.Lock()
+		ticket, err := w.put(class, parts, size, paid)
+		paid = false
+		switch err { //nolint:errorlint // They are not wrapped, and this is the hot path.
+		case ErrFull:
+			changed := w.lanes[class.index()].changed.wait()
+			w.mu.Unlock()
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		case ErrBudget:
+			w.mu.Unlock()
+			paid = w.conn.link.budget.wait(ctx, w.done, size, tierOf(class))
+		default:
+			w.mu.Unlock()
+			return ticket, err
+		}
+	}
+	if paid {
+		w.conn.link.budget.release(size)
+	}
+	return Ticket{}, context.Cause(ctx)
+}
+
+// TryWrite is [Writer.Write], except that it returns [ErrFull] or [ErrBudget] rather
+// than wait.
+func (w *Writer) TryWrite(class Class, parts ...[]byte) (Ticket, error) {
+	size, err := w.check(class, parts)
+	if err != nil {
+		return Ticket{}, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.put(class, parts, size, false)
+}
+
+func (w *Writer) check(class Class, parts [][]byte) (size int, err error) {
+	if !class.valid() {
+		return 0, fmt.Errorf("link: there is no %v", class)
+	}
+	for _, p := range parts {
+		size += len(p)
+	}
+	if most := w.conn.link.budget.largest(); size > most {
+		return 0, fmt.Errorf("link: a message of %d bytes is %w: the most is %d, a quarter of the Budget", size, weir.ErrTooLarge, most)
+	}
+	return size, nil
+}
+
+func tierOf(class Class) tier {
+	if class == Urgent {
+		return urgentTier
+	}
+	return firstTier
+}
+
+// put needs mu. If the message is paid for and is not queued, it is refunded.
+func (w *Writer) put(class Class, parts [][]byte, size int, paid bool) (Ticket, error) {
+	l, budget := &w.lanes[class.index()], &w.conn.link.budget
+	if w.err != nil || !l.writable() {
+		if paid {
+			budget.release(size)
+		}
+		if w.err != nil {
+			return Ticket{}, w.err
+		}
+		return Ticket{}, ErrFull
+	}
+	switch {
+	case size == 0:
+		return Ticket{}, nil
+	case paid:
+	case l.queued() == 0 || class == Urgent:
+		if !budget.take(size, tierOf(class)) {
+			return Ticket{}, ErrBudget
+		}
+	case !budget.take(size, backlogTier):
+		l.starved = true
+		l.changed.fire()
+		return Ticket{}, ErrFull
+	}
+	if !l.ready() {
+		w.wake(class)
+	}
+	l.push(parts, size)
+	if l.queued() >= w.high {
+		l.gauge(w.high)
+	}
+	return Ticket{w: w, end: l.put, size: size, class: class}, nil
+}
+
+// Writable reports whether a class is below its watermarks, with a channel that is
+// closed when that next changes. A class stops being writable at the high mark, and
+// starts again at the low one. A failed writer is writable, so that a paused producer
+// goes on to find the error.
+func (w *Writer) Writable(class Class) (writable bool, changed <-chan struct{}) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !class.valid() {
+		return true, nil
+	}
+	l := &w.lanes[class.index()]
+	return w.err != nil || l.writable(), l.changed.wait()
+}
+
+// Chunk returns the size into which to cut large payloads, so that an urgent message
+// waits only a few milliseconds for one that has begun. It follows the link's rate,
+// from one packet to [MaxChunk].
+func (w *Writer) Chunk() int {
+	size, _ := w.conn.turn()
+	return min(size, MaxChunk)
+}
+
+func (w *Writer) setWatermark(high int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.high = high
+	for i := range w.lanes {
+		w.lanes[i].gauge(high)
+	}
+}
+
+// Done is closed when the writer has failed or been closed.
+func (w *Writer) Done() <-chan struct{} { return w.done }
+
+// Err is nil until Done is closed. Then it is [weir.ErrClosed], a [*StalledError] or
+// the connection's error.
+func (w *Writer) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+// Close closes the connection and discards what is queued. Call [Writer.Flush] first
+// to have it sent.
+func (w *Writer) Close() error {
+	var err error
+	if w.fail(weir.ErrClosed) {
+		err = w.dst.Close()
+	}
+	_ = w.conn.Close() // In case a layer does not pass it on.
+	w.stopped.Wait()
+	return err
+}
+
+// fail discards what is queued, and reports whether this is the first failure.
+func (w *Writer) fail(err error) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return false
+	}
+	w.err = err
+	w.conn.link.budget.release(w.queued())
+	for i := range w.lanes {
+		l := &w.lanes[i]
+		l.changed.fire()
+		*l = lane{put: l.written, taken: l.written, written: l.written}
+	}
+	if w.interrupt != nil {
+		w.interrupt()
+	}
+	w.progress.fire()
+	close(w.done)
+	return true
+}
+
+func (w *Writer) evict(stalled time.Duration) {
+	c := w.conn
+	err := &StalledError{Addr: c.RemoteAddr(), For: stalled, Queued: w.Stats().Queued}
+	if !w.fail(err) {
+		return
+	}
+	c.link.evicted.Add(1)
+	c.seat.disgraced.Store(true)
+	c.abort()
+	if c.link.cfg.OnEvict != nil {
+		c.link.cfg.OnEvict(err)
+	}
+}
+
+// queued needs mu.
+func (w *Writer) queued() (n int) {
+	for i := range w.lanes {
+		n += w.lanes[i].queued()
+	}
+	return n
+}
+
+// WriterStats is a snapshot of a [Writer].
+type WriterStats struct {
+	// Queued is the bytes waiting, and Written is those given to the connection.
+	Queued  int
+	Written int64
+	// Watermarks apply to each class.
+	Watermarks queue.Watermarks
+}
+
+// Stats returns a snapshot.
+func (w *Writer) Stats() WriterStats {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s := WriterStats{Queued: w.queued(), Watermarks: queue.Watermarks{Low: w.high / 2, High: w.high}}
+	for i := range w.lanes {
+		s.Written += w.lanes[i].written
+	}
+	return s
+}
