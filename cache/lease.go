@@ -57,6 +57,7 @@ func (f flight[K, V]) consult(ctx context.Context, claims []*claim[K, V]) (waiti
 	token, asked := rand.Text(), f.local.now()
 	lookups, err := f.shared.Read(ctx, token, names, grace)
 	if err != nil {
+		f.counts.bypassed.Add(uint64(len(claims)))
 		f.runAlone(ctx, claims)
 		return nil
 	}

@@ -165,6 +165,13 @@ func (l *local[K, V]) lookup(key K) (e *entry[V], fresh time.Duration) {
 	return e, e.expires - now
 }
 
+// wanted reports whether a key is in memory or on its way there.
+func (l *local[K, V]) wanted(key K) bool {
+	s, _ := l.lock(key)
+	defer s.Unlock()
+	return s.claims[key] != nil || l.get(key) != nil
+}
+
 func (l *local[K, V]) origin() origin { return origin{epoch: l.epoch.Load(), began: l.now()} }
 
 func (cl *claim[K, V]) finish(e *entry[V], err error) {

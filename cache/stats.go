@@ -17,8 +17,8 @@ type Stats struct {
 	// denies it, and a miss if it has to wait. Stale counts the expired values served.
 	Hits, Filtered, Misses, Stale uint64
 	// SharedHits counts entries found in the shared tier, and Undecodable those
-	// that the codec refused.
-	SharedHits, Undecodable uint64
+	// that the codec refused. Bypassed counts keys for which the tier could not be read.
+	SharedHits, Undecodable, Bypassed uint64
 
 	// Loads counts calls of a loader, and Failed those that failed. Refused counts
 	// the calls that the limit or the breaker prevented.
@@ -29,6 +29,8 @@ type Stats struct {
 	// Invalidated counts keys that this instance invalidated, and Resets the times
 	// that it forgot everything.
 	Invalidated, Resets uint64
+	// Incomplete counts changes that made a [Sink] invalidate everything for want of a column.
+	Incomplete uint64
 	// RepeatsDropped counts keys for which InvalidateAgain had no room.
 	RepeatsDropped uint64
 
@@ -43,8 +45,8 @@ type counts struct {
 	hits *stats.Counter // Striped, so that readers do not contend.
 
 	filtered, misses, stale, sharedHits, undecodable atomic.Uint64
-	loads, failed, refused                           atomic.Uint64
-	invalidated, resets, repeatsDropped              atomic.Uint64
+	bypassed, loads, failed, refused                 atomic.Uint64
+	invalidated, resets, incomplete, repeatsDropped  atomic.Uint64
 }
 
 func (c *counts) hit() { c.hits.RecordHits(1) }
@@ -55,10 +57,10 @@ func (c *Cache[K, V]) Stats() Stats {
 	s := Stats{
 		Values: c.local.values.EstimatedSize(), Absences: c.local.absences.EstimatedSize(),
 		Hits: n.hits.Snapshot().Hits, Filtered: n.filtered.Load(), Misses: n.misses.Load(), Stale: n.stale.Load(),
-		SharedHits: n.sharedHits.Load(), Undecodable: n.undecodable.Load(),
+		SharedHits: n.sharedHits.Load(), Undecodable: n.undecodable.Load(), Bypassed: n.bypassed.Load(),
 		Loads: n.loads.Load(), Failed: n.failed.Load(), Refused: n.refused.Load(),
 		Concurrency: c.guard.limit.Stats(), BreakerOpen: c.guard.open(),
-		Invalidated: n.invalidated.Load(), Resets: n.resets.Load(), RepeatsDropped: n.repeatsDropped.Load(),
+		Invalidated: n.invalidated.Load(), Resets: n.resets.Load(), Incomplete: n.incomplete.Load(), RepeatsDropped: n.repeatsDropped.Load(),
 	}
 	if c.filter != nil {
 		s.FilterReady, s.FilterErr = c.filter.state()
