@@ -1,10 +1,16 @@
 package deliver
 
-import "github.com/weirflow/weir"
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirflow/weir"
+)
 
 // startCommit commits the progress made since the last commit.
-func (d *Delivery) startCommit() {
-	if d.committing || d.window.settled.Count == 0 && !d.untold {
+func (d *Delivery) startCommit(now time.Time) {
+	if d.committing || d.window.settled.Count == 0 && !d.untold || !d.commitIsDue(now) {
 		return
 	}
 	settled := d.window.settled
@@ -18,18 +24,32 @@ func (d *Delivery) startCommit() {
 			all = append(all, progress)
 		}
 	}
-	d.committing = true
+	d.committing, d.commitDue = true, now.Add(commitEvery)
 	d.jobs.Go(func() {
-		for _, progress := range all {
-			if !d.commit(progress) {
-				return
-			}
+		if !d.commitAll(all) {
+			return
 		}
 		d.report(func() {
 			d.committing = false
 			d.window.free(settled)
 		})
 	})
+}
+
+// commitAll must be called without mu.
+func (d *Delivery) commitAll(all []weir.Progress) (ok bool) {
+	var commits sync.WaitGroup
+	var failed atomic.Bool
+	for _, progress := range all {
+		commit := func() { failed.CompareAndSwap(false, !d.commit(progress)) }
+		if d.partitioned != nil && len(all) > 1 {
+			commits.Go(commit)
+		} else if !failed.Load() {
+			commit()
+		}
+	}
+	commits.Wait()
+	return !failed.Load()
 }
 
 // commitInAdvance is how AtMostOnce commits. It must be called without mu.

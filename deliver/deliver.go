@@ -33,6 +33,8 @@ type Delivery struct {
 	source weir.Source
 	sink   weir.Sink
 	cfg    Config
+	// partitioned is the source, if it is that.
+	partitioned Partitioned
 	// parking belongs to the store job that is running, if one is.
 	parking *parking
 
@@ -52,6 +54,7 @@ type Delivery struct {
 	doubt      doubt
 	stores     stores
 	committing bool
+	commitDue  time.Time
 	untold     bool // some partition has duplicates to commit
 	exhausted  bool // the source has ended
 	counts     Counts
@@ -72,6 +75,7 @@ func New(source weir.Source, sink weir.Sink, cfg Config) (*Delivery, error) {
 		partitions: map[int32]*partition{}, writes: map[*write]struct{}{},
 		window: newWindow(cfg.Window), lanes: newSchedule(), stores: newStores(),
 	}
+	d.partitioned, _ = source.(Partitioned)
 	_, handler := sink.(Handler)
 	if d.pace, err = newPace(cfg, handler); err != nil {
 		return nil, err
@@ -156,7 +160,7 @@ func (d *Delivery) advance() {
 	if running {
 		d.startWrites(now)
 	}
-	d.startCommit()
+	d.startCommit(now)
 	if d.exhausted && d.window.used.Count == 0 && !d.stores.busy && d.onlyHeldRemain() {
 		d.stop(errFinished)
 	}

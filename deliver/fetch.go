@@ -42,10 +42,19 @@ func (w *window) room(most weir.Size) (weir.Size, bool) {
 
 // fetchAll is the job that keeps the window full.
 func (d *Delivery) fetchAll() {
+	if d.partitioned != nil {
+		d.share()
+	}
 	for ended := false; !ended; {
 		limit, ok := d.awaitRoom()
 		var run weir.Run
+		retry := false
 		ok = ok && d.persist(d.running, fetching, func() (err error) {
+			if retry {
+				// A source that waits in place of failing is well again, and has nothing to give.
+				defer time.AfterFunc(slowWrite, func() { d.noteFailure(fetching, nil) }).Stop()
+			}
+			retry = true
 			// A broken connection's error may wrap io.EOF too.
 			if run, err = d.source.Fetch(d.running, limit); err == io.EOF { //nolint:errorlint // See above.
 				ended, err = true, nil

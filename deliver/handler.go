@@ -15,7 +15,10 @@ type Handler func(ctx context.Context, m weir.Message) error
 func (h Handler) Write(ctx context.Context, msgs []weir.Message) error {
 	var outcomes weir.Outcomes
 	for i := range msgs {
-		err := h.call(ctx, msgs[i])
+		err := weir.ErrNotTried // A revoked lease must not see another message begun.
+		if i == 0 || ctx.Err() == nil {
+			err = h.call(ctx, msgs[i])
+		}
 		if err == nil {
 			continue
 		}

@@ -68,6 +68,15 @@ type trouble struct {
 func (l *lane) kind() byte     { return l.id[0] }
 func (l *lane) isParked() bool { return l.shelved > 0 }
 
+// lease returns what its first messages may be written under. The source was told
+// that parked ones are done, so they need none.
+func (l *lane) lease() weir.Lease {
+	if l.isParked() || l.partition.progress == nil {
+		return weir.Lease{}
+	}
+	return l.partition.progress.lease
+}
+
 // inWindow returns those of its messages that the store does not have.
 func (l *lane) inWindow() []weir.Message {
 	if l.isParked() {

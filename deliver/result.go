@@ -15,7 +15,7 @@ import (
 func (d *Delivery) finish(w *write, err error) {
 	delete(d.writes, w)
 	outcomes, err := interpret(err, len(w.msgs))
-	abandoned := d.finishing.Err() != nil || err != nil && slices.ContainsFunc(w.parts, func(p part) bool { return p.void })
+	abandoned := d.finishing.Err() != nil || errors.Is(err, errRevoked) || err != nil && slices.ContainsFunc(w.parts, func(p part) bool { return p.void })
 	if errors.Is(err, weir.ErrClosed) {
 		d.stop(err)
 		abandoned = true
@@ -114,7 +114,10 @@ func (d *Delivery) markDone(progress *tracker, msgs []weir.Message) {
 	for i := range msgs {
 		progress.finish(msgs[i].Offset)
 	}
-	d.window.settled = d.window.settled.Add(weir.SizeOf(msgs))
+	size := weir.SizeOf(msgs)
+	if d.window.settled = d.window.settled.Add(size); d.partitioned != nil {
+		d.partitioned.Release(progress.lease, size)
+	}
 }
 
 // sortOut acts on the outcome of each of a lane's first messages.

@@ -27,7 +27,8 @@ type write struct {
 type part struct {
 	lane  *lane
 	count int
-	void  bool // its lease was revoked
+	lease weir.Lease // zero if the lane is parked
+	void  bool       // its lease was revoked
 }
 
 // startWrites starts as many writes as the pace allows.
@@ -60,9 +61,17 @@ func (d *Delivery) startWrites(now time.Time) {
 		ctx, w.cancel = context.WithTimeout(d.finishing, d.cfg.Timeout)
 		d.writes[w] = struct{}{}
 		d.jobs.Go(func() {
-			err := call(ctx, d.sink, w.msgs)
+			err, held := errRevoked, d.leasesHold(w)
+			if held {
+				err = call(ctx, d.sink, w.msgs)
+			}
 			w.cancel()
-			d.report(func() { d.finish(w, err) })
+			d.report(func() {
+				if !held {
+					d.revokeLapsed()
+				}
+				d.finish(w, err)
+			})
 		})
 	}
 }
@@ -135,7 +144,7 @@ func (d *Delivery) gather(from *line, most weir.Size, now time.Time) *write {
 		}
 		l.writing, l.began, company = n, now, min(company, cmp.Or(l.company, company))
 		d.lanes.unschedule(l)
-		w.parts = append(w.parts, part{lane: l, count: n})
+		w.parts = append(w.parts, part{lane: l, count: n, lease: l.lease()})
 	}
 
 	if len(w.parts) == 1 {
