@@ -1,0 +1,149 @@
+package kafka
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"slices"
+	"unsafe"
+
+	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Records stay as the broker sent them until they are asked for. franz-go's own
+// consumer decompresses each response whole, which no setting can bound.
+
+// The bits of a batch's attributes.
+const (
+	codecMask     = 0b111
+	logAppendTime = 1 << 3
+	transactional = 1 << 4
+	control       = 1 << 5
+)
+
+// The places in a batch at which each of its first fields ends.
+const (
+	offsetEnd = 8
+	lengthEnd = 12
+	magicEnd  = 17
+	crcEnd    = 21
+)
+
+// A chunk is the batches of one partition in one response.
+type chunk struct {
+	batches []kmsg.RecordBatch
+	next    int64 // past the last batch, though it be one that was left out
+	bytes   int
+}
+
+type abortion = kmsg.FetchResponseTopicPartitionAbortedTransaction
+
+// split returns the whole batches in data, but for markers and aborted transactions.
+// With an error, it returns those before the one at fault.
+func split(data []byte, aborted []abortion) (c chunk, err error) {
+	slices.SortFunc(aborted, func(a, b abortion) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	aborting := map[int64]bool{}
+	for c.bytes = len(data); len(data) >= magicEnd; {
+		size := lengthEnd + int64(binary.BigEndian.Uint32(data[offsetEnd:]))
+		if size > int64(len(data)) {
+			break // The broker cuts its answer at the limit.
+		}
+		var b kmsg.RecordBatch
+		if magic := data[magicEnd-1]; magic != 2 {
+			return c, fmt.Errorf("its format is %d, and only that of Kafka 0.11 and later is read", magic)
+		} else if b.ReadFrom(data[:size]) != nil || uint32(b.CRC) != crc32.Checksum(data[crcEnd:size], castagnoli) {
+			return c, errDamaged
+		}
+		data, c.next = data[size:], b.FirstOffset+int64(b.LastOffsetDelta)+1
+
+		for ; len(aborted) > 0 && aborted[0].FirstOffset < c.next; aborted = aborted[1:] {
+			aborting[aborted[0].ProducerID] = true
+		}
+		if b.Attributes&control != 0 {
+			delete(aborting, b.ProducerID)
+		} else if b.NumRecords > 0 && (b.Attributes&transactional == 0 || !aborting[b.ProducerID]) {
+			c.batches, c.bytes = append(c.batches, b), c.bytes+int(unsafe.Sizeof(b))
+		}
+	}
+	return c, nil
+}
+
+// An inflater decompresses one batch at a time, a piece at a time.
+type inflater struct {
+	batch  *kmsg.RecordBatch
+	stream io.Reader
+	at     int64 // in the stream
+
+	input  bytes.Reader
+	gzip   gzip.Reader
+	lz4    *lz4.Reader
+	zstd   *zstd.Decoder
+	snappy []byte
+}
+
+// appendTo appends to b up to n bytes of a batch's records, from a place in them.
+// Fewer than n is the end. Turning to another batch and back starts this one again.
+func (f *inflater) appendTo(b []byte, batch *kmsg.RecordBatch, from int64, n int) (_ []byte, err error) {
+	if f.batch != batch || f.at != from {
+		f.batch = nil
+		if f.stream, err = f.open(batch); err != nil {
+			return nil, err
+		}
+		if _, err := io.CopyN(io.Discard, f.stream, from); err != nil {
+			return nil, err
+		}
+	}
+	had := len(b)
+	for goal := had + n; len(b) < goal && err == nil; {
+		if len(b) == cap(b) {
+			b = append(make([]byte, 0, min(goal, max(2*len(b), 4*len(batch.Records)))), b...)
+		}
+		var read int
+		read, err = f.stream.Read(b[len(b):min(cap(b), goal)])
+		b = b[:len(b)+read]
+	}
+	if f.batch, f.at = batch, from+int64(len(b)-had); err == io.EOF { //nolint:errorlint // Readers return it bare.
+		if f.batch, f.stream, err = nil, nil, nil; cap(f.snappy) > n {
+			f.snappy = nil
+		}
+		f.input.Reset(nil)
+	}
+	return b, err
+}
+
+func (f *inflater) open(batch *kmsg.RecordBatch) (_ io.Reader, err error) {
+	f.input.Reset(batch.Records)
+	switch codec := kgo.CompressionCodecType(batch.Attributes & codecMask); codec {
+	case kgo.CodecGzip:
+		return &f.gzip, f.gzip.Reset(&f.input)
+	case kgo.CodecSnappy:
+		// It has no stream to read, but it cannot expand more than 22 times either.
+		f.snappy, err = xerial.DecodeInto(f.snappy[:0], batch.Records)
+		f.input.Reset(f.snappy)
+		return &f.input, err
+	case kgo.CodecLz4:
+		if f.lz4 == nil {
+			f.lz4 = lz4.NewReader(nil)
+		}
+		f.lz4.Reset(&f.input)
+		return f.lz4, nil
+	case kgo.CodecZstd:
+		if f.zstd == nil {
+			// Without concurrency it has no goroutine, and needs no Close.
+			if f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)); err != nil {
+				return nil, err
+			}
+		}
+		return f.zstd, f.zstd.Reset(&f.input)
+	default:
+		return nil, fmt.Errorf("unknown compression %d", codec)
+	}
+}

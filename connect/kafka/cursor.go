@@ -1,0 +1,181 @@
+package kafka
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirflow/weir"
+)
+
+const (
+	// maxRecordBytes bounds what one record may decompress to.
+	maxRecordBytes = 128 << 20
+	// slabBytes is how much of its neighbours a message may keep in memory.
+	slabBytes = 16 << 10
+)
+
+var errDamaged = errors.New("it is damaged")
+
+// A cursor reads the records of one partition, chunk by chunk.
+type cursor struct {
+	origin    weir.Origin
+	partition int32
+	// next is the lowest offset that may yet be read, and skip is later ones not to read.
+	next int64
+	skip spans
+
+	chunk    chunk
+	begun    bool   // the chunk's first batch
+	unread   []byte // records of that batch; if it is compressed, the end of buffer
+	buffer   []byte
+	inflated int64 // bytes of that batch so far
+	more     bool  // it has more to inflate
+
+	ready   bool // record is the one at next
+	record  kmsg.Record
+	headers []kgo.RecordHeader
+}
+
+// A decoding is what cursors share. With a piece of zero, nothing is decompressed.
+type decoding struct {
+	*inflater
+	piece int
+}
+
+func (c *cursor) empty() bool { return len(c.chunk.batches) == 0 }
+
+// peek reports whether a record is ready to take.
+func (c *cursor) peek(d decoding) (bool, error) {
+	for !c.ready && !c.empty() {
+		batch := &c.chunk.batches[0]
+		if !c.begun {
+			c.begin(batch)
+		}
+		length, n := binary.Varint(c.unread)
+		switch size := int64(n) + length; {
+		case n < 0 || length < 0:
+			return false, errDamaged
+		case n > 0 && length <= int64(len(c.unread)-n):
+			if c.record.ReadFrom(c.unread[:size]) != nil {
+				return false, errDamaged
+			}
+			c.unread = c.unread[size:]
+			if offset := batch.FirstOffset + int64(c.record.OffsetDelta); offset >= c.next {
+				c.next, c.skip = c.skip.skip(offset)
+				c.ready = c.next == offset
+			}
+		case !c.more && len(c.unread) > 0:
+			return false, errDamaged
+		case !c.more:
+			c.chunk.batches, c.begun = c.chunk.batches[1:], false
+		case length > maxRecordBytes:
+			return false, fmt.Errorf("it has %d bytes, and the limit is %d", length, maxRecordBytes)
+		case d.piece == 0:
+			return false, nil
+		default:
+			if err := c.inflate(d.inflater, max(d.piece, int(size))); err != nil {
+				return false, err
+			}
+		}
+	}
+	if c.empty() {
+		c.next = max(c.next, c.chunk.next)
+		c.drop()
+	}
+	return c.ready, nil
+}
+
+func (c *cursor) begin(batch *kmsg.RecordBatch) {
+	c.begun, c.unread, c.inflated, c.more = true, nil, 0, false
+	switch {
+	case batch.FirstOffset+int64(batch.LastOffsetDelta) < c.next:
+	case batch.Attributes&codecMask == 0:
+		c.unread = batch.Records
+	default:
+		c.more = true
+	}
+}
+
+// inflate refills the buffer, which then begins with what was unread, up to size.
+func (c *cursor) inflate(f *inflater, size int) (err error) {
+	kept := append(c.buffer[:0], c.unread...)
+	if c.buffer, err = f.appendTo(kept, &c.chunk.batches[0], c.inflated, size-len(kept)); err != nil {
+		return fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	c.unread, c.inflated, c.more = c.buffer, c.inflated+int64(len(c.buffer)-len(kept)), len(c.buffer) == size
+	return nil
+}
+
+// drop lets go of all that has been fetched.
+func (c *cursor) drop() {
+	*c = cursor{origin: c.origin, partition: c.partition, next: c.next, skip: c.skip}
+}
+
+// A haul is messages on their way out, which own their bytes.
+type haul struct {
+	msgs        []weir.Message
+	size, limit weir.Size
+	slab        []byte
+}
+
+// take adds records to h until it is full, or none is ready.
+func (c *cursor) take(h *haul, d decoding) (full bool, err error) {
+	if h.msgs == nil {
+		records := 0
+		for i := 0; i < len(c.chunk.batches) && records < h.limit.Count; i++ {
+			records += int(c.chunk.batches[i].NumRecords)
+		}
+		h.msgs = make([]weir.Message, 0, max(1, min(records, h.limit.Count)))
+	}
+	var r kgo.Record
+	for {
+		if ready, err := c.peek(d); !ready {
+			return false, err
+		}
+		c.describe(&r)
+		m := messageOf(c.origin, &r)
+		size := h.size.Add(weir.Size{Count: 1, Bytes: m.Bytes()})
+		if h.size.Count > 0 && !size.Within(h.limit) {
+			return true, nil
+		}
+		if need := len(m.Key) + len(m.Body); need >= cap(h.slab)-len(h.slab) {
+			h.slab = make([]byte, 0, max(need, min(slabBytes, need*(cap(h.msgs)-len(h.msgs)))))
+		}
+		m.Key, m.Body = h.keep(m.Key), h.keep(m.Body)
+		h.msgs, h.size = append(h.msgs, m), size
+		c.ready = false
+		c.next++
+	}
+}
+
+func (h *haul) keep(b []byte) []byte {
+	if b == nil {
+		return nil // A null is not an empty value: it deletes a key from a compacted topic.
+	}
+	from := len(h.slab)
+	h.slab = append(h.slab, b...)
+	return h.slab[from:len(h.slab):len(h.slab)]
+}
+
+// describe fills r with the ready record.
+func (c *cursor) describe(r *kgo.Record) {
+	c.headers = c.headers[:0]
+	for _, h := range c.record.Headers {
+		c.headers = append(c.headers, kgo.RecordHeader(h))
+	}
+	r.Partition, r.Offset, r.Key, r.Value, r.Headers = c.partition, c.next, c.record.Key, c.record.Value, c.headers
+
+	batch := &c.chunk.batches[0]
+	millis := batch.FirstTimestamp + c.record.TimestampDelta64
+	if batch.Attributes&logAppendTime != 0 {
+		millis = batch.MaxTimestamp
+	}
+	if r.Timestamp = time.UnixMilli(millis); millis == -1 {
+		r.Timestamp = time.Time{} // The producer gave none.
+	}
+}

@@ -1,0 +1,192 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+const (
+	reviewEvery = time.Second
+	// reviewGap keeps a broker that fails every fetch from being asked without pause.
+	reviewGap = 20 * time.Millisecond
+)
+
+// errUnstable is a partition whose last owner has a transaction open.
+var errUnstable = errors.New("offsets are being committed")
+
+func (s *Source) askForReview() {
+	select {
+	case s.review <- struct{}{}:
+	default:
+	}
+}
+
+// watch is the job that keeps the source in step with the topic and the group.
+func (s *Source) watch() {
+	leave := func() {}
+	defer func() { leave() }()
+	review := func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		topic, err := describeTopic(ctx, s.client, s.cfg.Topic)
+		if err != nil {
+			return err
+		}
+		if s.adopt(topic) {
+			// A client never takes to a topic that was made again.
+			leave()
+			left, err := s.join()
+			if err != nil {
+				return err
+			}
+			leave = left
+		}
+		err = cmp.Or(s.reconcile(ctx, topic), s.save(ctx))
+		ends, endsErr := s.locate(ctx, topic, Latest())
+		s.update(func() { maps.Copy(s.ends, ends) })
+		return cmp.Or(err, endsErr)
+	}
+
+	for failures := 0; ; {
+		err, wait := review(s.life), reviewEvery
+		if isFenced(err) || errors.Is(err, errUnstable) {
+			err, wait = nil, 5*reviewGap
+		}
+		if failures++; err == nil {
+			failures = 0
+		}
+		s.update(func() {
+			// Kafka calls a failure retriable if it passes, as it does while a broker starts.
+			if s.trouble = err; kerr.IsRetriable(err) && failures <= patience/2 {
+				s.trouble = nil
+			}
+		})
+		if !pause(s.life, reviewGap, nil) || !pause(s.life, wait, s.review) {
+			return
+		}
+	}
+}
+
+// adopt takes note of a topic's leaders, and reports whether the topic is new. It
+// must be called without mu.
+func (s *Source) adopt(topic layout) (changed bool) {
+	s.update(func() {
+		if changed = topic.id != s.topic.id; changed {
+			s.revokeAll()
+			clear(s.member.owned)
+			clear(s.ends)
+		}
+		s.topic = topic
+		for _, leader := range topic.leaders {
+			if _, pulling := s.pullers[leader.broker]; !pulling && leader.broker >= 0 {
+				s.pullers[leader.broker] = nil
+				s.jobs.Go(func() { s.pull(leader.broker) })
+			}
+		}
+	})
+	return changed
+}
+
+// reconcile reads where the group is, starts the partitions that have no feed, and
+// restarts those that someone has moved.
+func (s *Source) reconcile(ctx context.Context, topic layout) error {
+	if err := s.offsets.take(ctx); err != nil {
+		return err
+	}
+	defer s.offsets.give()
+
+	// A lease must rest on offsets that were read after the partition was ours for sure.
+	s.mu.Lock()
+	as, member := s.member.credentials()
+	vacant := map[int32]uint64{}
+	for partition, grant := range s.member.owned {
+		if _, exists := topic.leaders[partition]; member && exists && s.feeds[partition] == nil && s.tenure.lasts() {
+			vacant[partition] = grant
+		}
+	}
+	s.mu.Unlock()
+	if len(vacant) > 0 {
+		ctx = kadm.RequireStable(ctx)
+	}
+	view, err := s.survey(ctx, topic)
+	if err != nil {
+		return err
+	}
+	if len(vacant) > 0 && len(view.commits) == 0 {
+		if err := s.begin(ctx, topic, view, as); err != nil {
+			return err
+		}
+	}
+
+	s.update(func() {
+		s.lost = nil
+		for partition := range topic.leaders {
+			at, saved, found := view.resolve(partition, s.known)
+			if errors.Is(view.commits[partition].Err, kerr.UnstableOffsetCommit) {
+				if _, wanted := vacant[partition]; wanted {
+					err = errUnstable
+				}
+			} else if found || len(view.commits) > 0 {
+				s.known[partition] = at
+				if grant, wanted := vacant[partition]; at.topic != topic.mark() {
+					s.lost = fmt.Errorf("%w: the topic was deleted and made again, with any records that were unread; seek to a time to go on", ErrPositionLost)
+				} else if now, _ := s.member.credentials(); wanted && s.member.owned[partition] == grant && now.member == as.member && s.tenure.lasts() && s.life.Err() == nil {
+					s.grant(partition, at, saved)
+				}
+			}
+			s.follow(partition, view)
+		}
+	})
+	return err
+}
+
+// follow acts on what others have done to a partition that has a feed.
+func (s *Source) follow(partition int32, view survey) {
+	f := s.feeds[partition]
+	if f == nil {
+		return
+	}
+	if seek, ok := view.seeks[partition]; ok && seek.seek != f.progress.seek {
+		s.revoke(partition)
+		s.askForReview()
+	} else if commit, ok := view.commits[partition]; !ok || commit.Err == nil && commit.At != f.progress.next {
+		f.saved = false // It has expired, or two members began the group at once.
+	}
+}
+
+// begin commits where a new group starts. It does so for every partition, so that
+// one that is later found without an offset is known to have been added since.
+func (s *Source) begin(ctx context.Context, topic layout, view survey, as credentials) error {
+	s.mu.Lock()
+	known := maps.Clone(s.known)
+	s.mu.Unlock()
+	var starts map[int32]int64
+	all := map[int32]position{}
+	for partition := range topic.leaders {
+		at, _, found := view.resolve(partition, known)
+		if !found && len(known) == 0 {
+			if starts == nil {
+				var err error
+				if starts, err = s.locate(ctx, topic, s.cfg.Start); err != nil {
+					return err
+				}
+			}
+			at.next = starts[partition]
+		}
+		all[partition] = at
+	}
+	if err := s.commit(ctx, topic, s.cfg.Group, as, all); err != nil {
+		return err
+	}
+	for partition, at := range all {
+		view.commits[partition] = kadm.OffsetResponse{Offset: kadm.Offset{At: at.next, Metadata: at.metadata(s.metadataLimit)}}
+	}
+	return nil
+}
