@@ -173,11 +173,14 @@ func fetchFailure(t testing.TB, source weir.Source) error {
 
 // startDelivery runs a delivery until stop is called, or the test ends.
 func startDelivery(t testing.TB, source weir.Source, sink weir.Sink, cfg deliver.Config) (stop func()) {
-	delivery := Must(deliver.New(source, sink, cfg))
+	return startRunning(t, Must(deliver.New(source, sink, cfg)).Run)
+}
+
+func startRunning(t testing.TB, run func(context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := delivery.Run(ctx); err != nil {
+		if err := run(ctx); err != nil {
 			t.Error(err)
 		}
 	})

@@ -91,7 +91,7 @@ func FuzzRecords(f *testing.F) {
 	f.Fuzz(func(t *testing.T, attributes int16, records []byte) {
 		_, _ = split(records, nil) // It must only not panic.
 		if attributes&codecMask == 2 {
-			t.Skip("snappy allocates the size that its input claims, which the broker has checked")
+			return // Snappy allocates the size that its input claims, which the broker has checked.
 		}
 		c := cursor{chunk: chunk{batches: []kmsg.RecordBatch{{Attributes: attributes, NumRecords: 3, LastOffsetDelta: 9, Records: records}}, next: 10}}
 		h := haul{limit: weir.Size{Count: 1 << 20, Bytes: 1 << 30}}

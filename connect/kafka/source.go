@@ -100,17 +100,22 @@ func (s *Source) update(change func()) {
 	s.changed.raise()
 }
 
-// describe makes an error fit to leave the package.
 func (s *Source) describe(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = s.link.explain(err)
+	}
+	return describe(s.life, s.cfg.Topic, s.cfg.Group, err)
+}
+
+// describe makes a consumer's error fit to leave the package.
+func describe(life context.Context, topic, group string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case s.life.Err() != nil:
+	case life.Err() != nil:
 		return weir.ErrClosed
-	case errors.Is(err, context.DeadlineExceeded):
-		err = s.link.explain(err)
 	}
-	return fmt.Errorf("kafka: topic %s, group %s: %w", s.cfg.Topic, s.cfg.Group, err)
+	return fmt.Errorf("kafka: topic %s, group %s: %w", topic, group, err)
 }
 
 // SourceStats is a snapshot of a source. What it says of the group is up to a

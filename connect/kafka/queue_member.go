@@ -1,0 +1,227 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirflow/weir"
+)
+
+// shareDefaults replace Kafka's, which skip what a topic already has and read
+// aborted records. They are settings of the group, and not of its members.
+var shareDefaults = map[string]string{"share.auto.offset.reset": "earliest", "share.isolation.level": "read_committed"}
+
+const (
+	// The epochs that begin and end a membership or a session.
+	firstEpoch, lastEpoch = 0, -1
+	// farewellTimeout bounds the requests of Close. Without them, Kafka only takes longer.
+	farewellTimeout = 2 * time.Second
+)
+
+// A shareMember is the state of the job that keeps a queue in its group.
+type shareMember struct {
+	*Queue
+	configured  bool
+	coordinator *kgo.Broker
+	epoch       int32
+}
+
+func (q *Queue) belong() {
+	m := shareMember{Queue: q}
+	for wait, failures := time.Duration(0), 0; pause(q.life, wait, nil); {
+		var err error
+		if wait, err = m.renew(q.life); err != nil {
+			failures++
+			wait, m.coordinator = retryDelay.Delay(failures, nil), nil
+		} else {
+			failures = 0
+		}
+		if isAny(err, kerr.UnknownMemberID, kerr.FencedMemberEpoch) {
+			m.epoch, err = firstEpoch, nil
+		}
+		q.update(func() {
+			if q.trouble = err; kerr.IsRetriable(err) && failures <= patience {
+				q.trouble = nil
+			}
+		})
+	}
+	if m.coordinator != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), farewellTimeout)
+		defer cancel()
+		m.epoch = lastEpoch
+		_, _ = m.heartbeat(ctx)
+	}
+}
+
+// renew takes the next step of membership, and returns how long until another.
+func (m *shareMember) renew(ctx context.Context) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	topic, err := describeTopic(ctx, m.client, m.cfg.Topic)
+	if err != nil {
+		return 0, err
+	}
+	if !m.configured {
+		if m.configured, err = m.configure(ctx); !m.configured {
+			return 100 * time.Millisecond, err
+		}
+	}
+	if m.coordinator == nil {
+		found := kadm.NewClient(m.client).FindGroupCoordinators(ctx, m.cfg.Group)[m.cfg.Group]
+		if found.Err != nil {
+			return 0, found.Err
+		}
+		m.coordinator = m.client.Broker(int(found.NodeID))
+	}
+	response, err := m.heartbeat(ctx)
+	if err != nil {
+		return 0, err
+	}
+	m.epoch = response.MemberEpoch
+	wait := time.Duration(response.HeartbeatIntervalMillis) * time.Millisecond
+	m.update(func() {
+		if m.topic = topic; response.Assignment != nil {
+			m.assigned = map[weir.Origin][]int32{}
+			for _, assigned := range response.Assignment.TopicPartitions {
+				m.assigned[assigned.TopicID] = assigned.Partitions
+			}
+		}
+		if len(m.assigned[topic.id]) == 0 {
+			wait = min(wait, 500*time.Millisecond) // A new group's partitions take a moment to be made.
+		}
+		for _, leader := range topic.leaders {
+			if leader.broker >= 0 && !slices.ContainsFunc(m.sessions, func(s *session) bool { return s.broker == leader.broker }) {
+				s := &session{broker: leader.broker}
+				s.reset()
+				m.sessions = append(m.sessions, s)
+				m.jobs.Go(func() { m.converse(s) })
+			}
+		}
+	})
+	return wait, nil
+}
+
+func (m *shareMember) heartbeat(ctx context.Context) (*kmsg.ShareGroupHeartbeatResponse, error) {
+	request := kmsg.ShareGroupHeartbeatRequest{GroupID: m.cfg.Group, MemberID: m.member, MemberEpoch: m.epoch}
+	if m.epoch != lastEpoch {
+		// Naming the topic asks for the assignment, so a lost answer costs nothing.
+		request.SubscribedTopicNames = []string{m.cfg.Topic}
+	}
+	response, err := request.RequestWith(ctx, m.coordinator)
+	if err != nil {
+		return nil, err
+	}
+	return response, answered(response.ErrorCode, response.ErrorMessage)
+}
+
+// configure gives the group those of shareDefaults that it has no setting of its own
+// for, and reports whether it had them all.
+func (m *shareMember) configure(ctx context.Context) (bool, error) {
+	describe := kmsg.DescribeConfigsRequest{
+		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: m.cfg.Group}},
+	}
+	described, err := describe.RequestWith(ctx, m.client)
+	if err != nil {
+		return false, err
+	}
+	missing := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: m.cfg.Group}
+	for _, resource := range described.Resources {
+		if err := answered(resource.ErrorCode, resource.ErrorMessage); err != nil {
+			return false, fmt.Errorf("reading the settings of a share group, which takes Kafka 4.2: %w", err)
+		}
+		for _, setting := range resource.Configs {
+			if value, ours := shareDefaults[setting.Name]; ours && setting.Source != kmsg.ConfigSourceGroupConfig {
+				missing.Configs = append(missing.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: setting.Name, Value: &value})
+			}
+		}
+	}
+	if len(missing.Configs) == 0 {
+		return true, nil
+	}
+	alter := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{missing}}
+	altered, err := alter.RequestWith(ctx, m.client)
+	if err != nil {
+		return false, err
+	}
+	for _, resource := range altered.Resources {
+		if err := answered(resource.ErrorCode, resource.ErrorMessage); err != nil {
+			return false, fmt.Errorf("setting the group's share.auto.offset.reset and share.isolation.level, which an operator may do instead: %w", err)
+		}
+	}
+	return false, nil
+}
+
+// answered returns the error in a response, with the broker's own words if it has any.
+func answered(code int16, message *string) error {
+	err := kerr.ErrorForCode(code)
+	if err != nil && message != nil {
+		return fmt.Errorf("%w (%s)", err, *message)
+	}
+	return err
+}
+
+var errTooOld = errors.New("the broker cannot renew a share group's locks, which takes Kafka 4.2")
+
+// converse is the job that takes records from one broker and answers for them.
+func (q *Queue) converse(s *session) {
+	for failures := 0; q.life.Err() == nil; {
+		q.mu.Lock()
+		request, settled := q.nextRequest(s)
+		changed, idle := q.changed.next(), time.Hour
+		if len(s.locks) > 0 {
+			idle = time.Until(s.renewal)
+		}
+		q.mu.Unlock()
+		if request == nil {
+			pause(q.life, idle, changed)
+			continue
+		}
+
+		// A request that is cut short takes the connection with it, and so the session.
+		response, err := request.RequestWith(q.life, q.client.Broker(int(s.broker)))
+		if err == nil {
+			err = answered(response.ErrorCode, response.ErrorMessage)
+		}
+		if err == nil && response.Version < 2 {
+			err = errTooOld
+		}
+		var passing error
+		if err == nil {
+			q.update(func() { passing, err = q.receive(s, response, settled) })
+		}
+		if err != nil {
+			q.hangUp(s)
+		}
+		if err, failures = cmp.Or(err, passing), failures+1; err == nil {
+			failures = 0
+		}
+		q.update(func() {
+			if s.trouble = nil; failures > patience {
+				s.trouble = err
+			}
+		})
+		if err != nil {
+			pause(q.life, retryDelay.Delay(failures, nil), nil)
+		}
+	}
+	q.hangUp(s)
+}
+
+// hangUp ends a session, which gives its records back to the group. It must be
+// called without mu.
+func (q *Queue) hangUp(s *session) {
+	q.update(s.reset)
+	ctx, cancel := context.WithTimeout(context.Background(), farewellTimeout)
+	defer cancel()
+	request := kmsg.ShareAcknowledgeRequest{GroupID: &q.cfg.Group, MemberID: &q.member, ShareSessionEpoch: lastEpoch}
+	_, _ = request.RequestWith(ctx, q.client.Broker(int(s.broker)))
+}

@@ -1,0 +1,84 @@
+package kafka
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+func (s *stage) queue(prefetch int) *Queue {
+	q := Must(NewQueue(QueueConfig{Cluster: s.cluster, Topic: s.topic, Group: s.group(), Prefetch: prefetch}))
+	s.t.Cleanup(func() { q.Close() })
+	return q
+}
+
+func TestQueueMembersShareOnePartition(t *testing.T) {
+	s := newStage(t, 1)
+	aborted := s.client(kgo.TransactionalID(s.topic))
+	Equal(t, "begin", aborted.BeginTransaction(), nil)
+	s.send(aborted, numbered(0, -10, 0)...)
+	Equal(t, "abort", aborted.EndTransaction(t.Context(), kgo.TryAbort), nil)
+	s.fill(0, 3000, 0)
+
+	// One member finishes the second of its three, and holds the others.
+	slow := s.queue(3)
+	taken, lease := fetchExactly(t, slow, 3)
+	Equal(t, "the first", numbersOf(taken), []int{0, 1, 2})
+	progress := weir.Progress{Lease: lease, Next: taken[0].Offset, Beyond: []uint64{1 << taken[1].Offset}}
+	Equal(t, "Commit", slow.Commit(t.Context(), progress), nil)
+	fetchExactly(t, slow, 1)
+
+	fast, got := s.queue(0), make(chan int, 4000)
+	startDelivery(t, fast, deliver.Handler(func(_ context.Context, m weir.Message) error {
+		got <- numberOf(m)
+		return nil
+	}), deliver.Config{Order: deliver.AnyOrder})
+	receive := func(n int) (numbers []int) {
+		Eventually(t, "the records have come", func() bool { return len(got) >= n })
+		for range n {
+			numbers = append(numbers, <-got)
+		}
+		slices.Sort(numbers)
+		return numbers
+	}
+	early := receive(100)
+	Equal(t, "it was given the other's", early[0] < 4, false)
+	slow.Close()
+	Equal(t, "held", lease.Held(), false)
+	SameList(t, "all", slices.Sorted(slices.Values(append(early, receive(2899)...))), append([]int{0}, count(2, 3000)...))
+	Eventually(t, "all are accepted", func() bool { return fast.Stats().Accepted == 2999 })
+	Equal(t, "stats", fast.Stats(), QueueStats{Accepted: 2999, Redelivered: 3})
+}
+
+func TestQueueRenewsTheLocksOfSlowWork(t *testing.T) {
+	const lockTime = 3 * time.Second
+	s := newStage(t, 2)
+	settings := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: s.group(),
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.record.lock.duration.ms", Value: new("3000")}},
+	}}}
+	Equal(t, "the setting's error", Must(settings.RequestWith(t.Context(), s.client())).Resources[0].ErrorCode, 0)
+
+	q := s.queue(0)
+	// Only a machine that starves the renewals makes it take a second try.
+	for try := 1; ; try++ {
+		s.fill(0, 5, 0, 1)
+		before := q.Stats()
+		msgs, lease := fetchExactly(t, q, 10)
+		pause(t.Context(), 2*lockTime, lease.Revoked)
+		Equal(t, "Commit", q.Commit(t.Context(), weir.Progress{Lease: lease, Next: msgs[9].Offset + 1}), nil)
+		if after := q.Stats(); after.Accepted == before.Accepted+10 && lease.Held() {
+			return
+		} else if try == 3 {
+			t.Fatalf("the locks were lost: %+v", after)
+		}
+	}
+}
