@@ -1,0 +1,15 @@
+// Command broker measures consumption from real brokers, which share the machine.
+package main
+
+import "github.com/weirflow/weir/bench/internal/measure"
+
+func main() {
+	var kafka kafkaServer
+	defer kafka.close()
+	measure.Main(func(quick bool) ([]measure.Case, error) {
+		return []measure.Case{
+			kafka.keyedCase(quick),
+			kafka.rawCase(quick),
+		}, nil
+	})
+}
