@@ -1,0 +1,161 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// restAfter is how long a subscription without credit keeps its place in the
+// stream open, and with it whatever the stream has read ahead.
+const restAfter = time.Second
+
+// errRest has a feed let go of its stream, and return to the same place later.
+var errRest = errors.New("rest")
+
+// A feed is a channel that a client has subscribed on.
+type feed struct {
+	session *session
+	channel uint32
+	holder  holder
+	at      position
+	stop    context.CancelCauseFunc
+	granted signal
+
+	mu       sync.Mutex
+	messages int64
+	bytes    int64 // the last message may take it below zero
+}
+
+// openFeed needs mu.
+func (s *session) openFeed(f *frame) (err error) {
+	if len(f.tail) == 0 || len(f.tail) > maxName {
+		return violation("SUBSCRIBE needs a name of 1 to %d bytes", maxName)
+	}
+	switch cfg := &s.server.cfg; {
+	case cfg.Subscribe == nil:
+		return fmt.Errorf("%w: this server takes no subscribers", ErrDenied)
+	case s.publishOnly:
+		return fmt.Errorf("%w: this token may only publish", ErrDenied)
+	case len(s.feeds) >= cfg.Subscriptions:
+		return tooMany("subscriptions", cfg.Subscriptions)
+	}
+	out := &feed{
+		session: s, channel: f.channel, holder: s.server.holder(string(f.tail), true),
+		at: position{offset: f.numbers[0]}, granted: newSignal(),
+	}
+	if out.stop, err = s.start(out.run); err == nil {
+		s.feeds[f.channel] = out
+	}
+	return err
+}
+
+func (out *feed) grant(messages, bytes uint64) {
+	const most = 1 << 61
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	out.messages = min(out.messages+int64(min(messages, most)), most)
+	out.bytes = min(out.bytes+int64(min(bytes, most)), most)
+	out.granted.raise()
+}
+
+// spend reports whether there is credit left.
+func (out *feed) spend(messages, bytes int) bool {
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	out.messages -= int64(messages)
+	out.bytes -= int64(bytes)
+	return out.messages > 0 && out.bytes > 0
+}
+
+func (out *feed) awaitCredit(ctx context.Context) error {
+	for !out.spend(0, 0) {
+		if err := out.granted.wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (out *feed) run(ctx context.Context) {
+	s := out.session
+	s.server.subscriptions.Add(1)
+	defer s.server.subscriptions.Add(-1)
+	err := errRest
+	for errors.Is(err, errRest) && out.awaitCredit(ctx) == nil {
+		if err = out.read(ctx); errors.Is(err, errMemoryFull) {
+			sleep(ctx, memoryRetry)
+			err = errRest
+		}
+	}
+	s.mu.Lock()
+	delete(s.feeds, out.channel)
+	s.mu.Unlock()
+	if ctx.Err() == nil {
+		s.end(classOf(out.holder.priority), out.channel, err) // After the messages.
+	}
+}
+
+func (out *feed) read(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var head []byte
+	for m, err := range out.session.server.cfg.Subscribe(ctx, out.holder.stream, out.at.resume()) {
+		if err != nil {
+			return notRead(err)
+		}
+		before := out.at
+		if fresh, err := out.at.advance(&m); err != nil {
+			return err
+		} else if !fresh {
+			continue
+		}
+		head = appendHead(head[:0], &m)
+		if err := out.send(ctx, &m, head); err != nil {
+			out.at = before
+			return err
+		}
+		if !out.spend(1, len(head)+len(m.Body)) && !out.regainsCredit(ctx) {
+			return errRest
+		}
+	}
+	return nil
+}
+
+func (out *feed) regainsCredit(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, restAfter)
+	defer cancel()
+	return out.awaitCredit(ctx) == nil
+}
+
+func (out *feed) send(ctx context.Context, m *weir.Message, head []byte) error {
+	if err := checkLimits(m); err != nil {
+		return marked(errUnreadable, fmt.Errorf("offset %d: %w", m.Offset, err))
+	}
+	// A message of several pieces is held for as long as the link takes.
+	if size, memory := len(head)+len(m.Body), out.session.server.memory; size > maxPayload {
+		size = min(size, memory.largest())
+		if !memory.take(out.holder, size) {
+			return errMemoryFull
+		}
+		defer memory.give(out.holder, size)
+	}
+	first := frame{kind: kindMessage, channel: out.channel, numbers: numbers{m.Offset}}
+	return out.session.conn.sendWhole(ctx, classOf(out.holder.priority), first, head, m.Body)
+}
+
+// notRead sorts a stream's errors into those that pass and those that end a subscription.
+func notRead(err error) error {
+	_, busy := weir.RetryAfter(err)
+	switch {
+	case busy, errors.Is(err, ErrGap), errors.Is(err, ErrDenied):
+		return err
+	case errors.Is(err, weir.ErrClosed):
+		return marked(errUnavailable, err)
+	}
+	return marked(errUnreadable, err)
+}

@@ -1,0 +1,237 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+
+	"github.com/weirflow/weir"
+)
+
+const (
+	maxBatchCount = 1024
+	// eagerBatches is how many batches are sent without being full: one for the
+	// server to sync, and one to be at hand when it has. More would only be smaller.
+	eagerBatches = 2
+)
+
+// A batch is entries under one sequence.
+type batch struct {
+	sequence uint64
+	entries  []*entry
+	bytes    int
+	// inDoubt marks one that was sent and never answered. It must be sent again
+	// as it is, since that is how a server knows a repeat.
+	inDoubt bool
+}
+
+// An outbox numbers a producer's messages so that each is stored once, in order.
+//
+// It rests on one promise of the server's: on a channel, a batch is appended only
+// after the one before it was stored. So a refusal shows that neither the oldest
+// batch nor any after it was stored this time. Those that are not in doubt from an
+// earlier time are taken apart, and their messages may be withdrawn or regrouped.
+type outbox struct {
+	window int // the most bytes in batches
+
+	queue     []*entry
+	queued    weir.Size // of the entries in queue that are not withdrawn
+	batches   []*batch  // oldest first
+	bytes     int       // in batches
+	sent      int       // how many batches are on the present channel
+	sequence  uint64    // of the next batch
+	faults    map[uint64]error
+	allowance int // how many batches may be unanswered; it starts at one after trouble
+	count     int // the most entries in a batch; it is halved to find a culprit
+}
+
+func newOutbox(window int) outbox {
+	return outbox{window: window, allowance: eagerBatches, count: maxBatchCount}
+}
+
+func (o *outbox) idle() bool { return o.queued.Count == 0 && len(o.batches) == 0 }
+
+func (o *outbox) add(e *entry) {
+	o.queue, o.queued = append(o.queue, e), o.queued.Add(e.size())
+}
+
+// leave parts an unsettled entry from its caller. It is withdrawn if that is
+// still possible, and otherwise goes on with bytes of its own.
+func (o *outbox) leave(e *entry) (withdrawn bool) {
+	switch e.call = nil; {
+	case e.adopted:
+	case e.state == sealed:
+		m := &e.message
+		e.adopted, m.Key, m.Headers, m.Body = true, bytes.Clone(m.Key), slices.Clone(m.Headers), bytes.Clone(m.Body)
+	default:
+		o.queued = o.queued.Sub(e.size())
+		e.settle(Receipt{}, nil)
+		if len(o.queue) > 2*o.queued.Count {
+			o.queue = slices.DeleteFunc(o.queue, func(e *entry) bool { return e.state == settled })
+		}
+	}
+	return !e.adopted
+}
+
+// due reports whether next would return a batch.
+func (o *outbox) due() bool {
+	switch {
+	case o.sent >= o.allowance:
+		return false
+	case o.sent < len(o.batches):
+		return true
+	case o.queued.Count == 0:
+		return false
+	case o.sent > 0 && o.bytes+max(o.batchBytes(), o.queue[0].size().Bytes) > o.window:
+		return false
+	}
+	return o.sent < eagerBatches || o.queued.Count >= o.count || o.queued.Bytes >= o.batchBytes()
+}
+
+func (o *outbox) batchBytes() int { return o.window / 4 }
+
+// next returns the batch to send, if one is due. A new one keeps within largest,
+// unless it is a single message.
+func (o *outbox) next(largest int) *batch {
+	if !o.due() {
+		return nil
+	}
+	if o.sent == len(o.batches) {
+		o.seal(weir.Size{Count: o.count, Bytes: min(largest, o.batchBytes())})
+	}
+	o.sent++
+	return o.batches[o.sent-1]
+}
+
+func (o *outbox) seal(most weir.Size) {
+	b := &batch{sequence: o.sequence, entries: make([]*entry, 0, min(o.queued.Count, most.Count))}
+	var size weir.Size
+	taken := 0
+	for ; taken < len(o.queue); taken++ {
+		e := o.queue[taken]
+		if e.state == settled {
+			continue
+		}
+		grown := size.Add(e.size())
+		if size.Count > 0 && !grown.Within(most) {
+			break
+		}
+		e.state, b.entries, size = sealed, append(b.entries, e), grown
+	}
+	b.bytes = size.Bytes
+	o.queue, o.queued = slices.Delete(o.queue, 0, taken), o.queued.Sub(size)
+	o.batches, o.bytes = append(o.batches, b), o.bytes+b.bytes
+	o.sequence++
+}
+
+// acknowledge settles the oldest batch as stored.
+func (o *outbox) acknowledge(sequence uint64, receipt weir.Receipt) error {
+	if o.sent == 0 || o.batches[0].sequence != sequence {
+		return violation("ACK of sequence %d, which is not the oldest sent", sequence)
+	}
+	for i, e := range o.pop().entries {
+		e.settle(Receipt{Batch: receipt, Index: i}, nil)
+	}
+	o.sent--
+	o.allowance, o.count = min(o.allowance+1, maxUnacked), min(2*o.count, maxBatchCount)
+	return nil
+}
+
+func (o *outbox) pop() *batch {
+	b := o.batches[0]
+	o.batches, o.bytes = slices.Delete(o.batches, 0, 1), o.bytes-b.bytes
+	return b
+}
+
+// blame notes a message of the oldest batch that is about to have it refused.
+func (o *outbox) blame(index uint64, err error) error {
+	if o.sent == 0 || index >= uint64(len(o.batches[0].entries)) || !weir.IsRejected(err) {
+		return violation("FAULT that rejects no message of the oldest batch")
+	}
+	if o.faults == nil {
+		o.faults = map[uint64]error{}
+	}
+	o.faults[index] = err
+	return nil
+}
+
+// rewind acts on the end of a channel. It reports whether the reason was the
+// oldest batch itself, so that there is no need to wait before the next try.
+func (o *outbox) rewind(reason error) (atFault bool) {
+	_, busy := weir.RetryAfter(reason)
+	switch {
+	case o.sent == 0, busy, errors.Is(reason, ErrDenied):
+	case weir.IsRejected(reason):
+		o.narrow(reason)
+		atFault = true
+	case errors.Is(reason, weir.ErrConflict):
+		for _, e := range o.pop().entries {
+			e.settle(Receipt{}, reason)
+		}
+		atFault = true
+	case errors.Is(reason, errUnavailable):
+		o.batches[0].inDoubt = true // An append that fails may have had an effect.
+	default:
+		for _, b := range o.batches[:o.sent] {
+			b.inDoubt = true
+		}
+	}
+	if certain := slices.IndexFunc(o.batches, func(b *batch) bool { return !b.inDoubt }); certain >= 0 {
+		o.sequence = o.batches[certain].sequence
+		o.unseal(certain)
+	}
+	o.sent, o.allowance, o.faults = 0, 1, nil
+	return atFault
+}
+
+// narrow settles the messages of the oldest batch that are known to be at fault,
+// or else has the next batch be half of it.
+func (o *outbox) narrow(reason error) {
+	oldest := o.batches[0]
+	switch {
+	case len(o.faults) > 0:
+		for i, err := range o.faults {
+			oldest.entries[i].settle(Receipt{}, err)
+		}
+	case len(oldest.entries) == 1:
+		oldest.entries[0].settle(Receipt{}, reason)
+	default:
+		o.count = (len(oldest.entries) + 1) / 2
+	}
+	// What is rejected now was rejected before, so nothing after it was stored.
+	// Should the server have changed its mind, new sequences cost duplicates, where
+	// the old ones would have other messages taken for repeats, and lost.
+	if !oldest.inDoubt {
+		o.sequence = oldest.sequence
+	}
+	o.unseal(0)
+}
+
+// unseal puts the batches from the nth on back at the front of the queue.
+func (o *outbox) unseal(n int) {
+	var front []*entry
+	for _, b := range o.batches[n:] {
+		o.bytes -= b.bytes
+		for _, e := range b.entries {
+			if e.state == sealed {
+				e.state, front, o.queued = queued, append(front, e), o.queued.Add(e.size())
+			}
+		}
+	}
+	o.batches, o.queue = slices.Delete(o.batches, n, len(o.batches)), slices.Insert(o.queue, 0, front...)
+}
+
+// interrupt ends the calls that wait, or only the impatient ones.
+func (o *outbox) interrupt(cause error, all bool) {
+	end := func(entries []*entry) {
+		for _, e := range entries {
+			if c := e.call; c != nil && (all || c.impatient) {
+				c.end(cause)
+			}
+		}
+	}
+	end(o.queue)
+	for _, b := range o.batches {
+		end(b.entries)
+	}
+}

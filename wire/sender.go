@@ -1,0 +1,101 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// run sends a producer's batches, on one channel after another, until ctx ends.
+func (p *Producer) run(ctx context.Context) {
+	defer close(p.stopped)
+	for p.awaitWork(ctx) {
+		sleep(ctx, p.rewind(p.send(ctx)))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.outbox.interrupt(weir.ErrClosed, true)
+}
+
+func (p *Producer) awaitWork(ctx context.Context) bool {
+	for ctx.Err() == nil {
+		p.mu.Lock()
+		idle := p.outbox.idle()
+		p.mu.Unlock()
+		if !idle {
+			return true
+		}
+		_ = p.wake.wait(ctx) // The loop sees the end of ctx.
+	}
+	return false
+}
+
+// send opens a channel, sends batches as they fall due, and returns why it ended.
+func (p *Producer) send(ctx context.Context) error {
+	ch, err := p.client.open(ctx, classOf(p.priority), p.receive)
+	if err != nil {
+		return err
+	}
+	defer ch.close()
+	ch.send(&frame{kind: kindOpen, tail: append(p.id[:], p.stream...)})
+	var records []byte
+	for ch.ctx.Err() == nil {
+		var sequence uint64
+		if sequence, records = p.encodeNext(records[:0], ch.conn.largest); len(records) > 0 {
+			ch.publish(sequence, records)
+			continue
+		}
+		if cap(records) > p.client.cfg.Window {
+			records = nil
+		}
+		_ = p.wake.wait(ch.ctx) // The loop sees the end of the channel.
+	}
+	return context.Cause(ch.ctx)
+}
+
+// encodeNext appends the records of the batch that is due, if one is. It holds
+// mu meanwhile, as the bytes belong to callers who may leave.
+func (p *Producer) encodeNext(records []byte, largest int) (sequence uint64, _ []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b := p.outbox.next(largest)
+	if b == nil {
+		return 0, records
+	}
+	for _, e := range b.entries {
+		records = appendRecord(records, &e.message)
+	}
+	return b.sequence, records
+}
+
+func (p *Producer) receive(f *frame) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch n := f.numbers; f.kind {
+	case kindAck:
+		p.trouble, p.failures = nil, 0
+		defer p.nudge()
+		return p.outbox.acknowledge(n[0], weir.Receipt{Offset: n[1], Stored: int(n[2]), Dropped: int(n[3]), Repeat: n[4] != 0})
+	case kindFault:
+		return p.outbox.blame(n[0], code(n[1]).withText(f.tail))
+	}
+	return f.unexpected()
+}
+
+// rewind acts on the end of a channel, and returns how long to wait before the next.
+func (p *Producer) rewind(reason error) (pause time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if atFault := p.outbox.rewind(reason); atFault || p.outbox.idle() {
+		p.trouble, p.failures = nil, 0
+		return 0
+	}
+	p.failures++
+	pause = p.client.pause(p.failures, reason)
+	p.trouble, p.retryAt = reason, time.Now().Add(pause)
+	p.outbox.interrupt(withRetryAfter(reason, pause), errors.Is(reason, ErrDenied))
+	return pause
+}

@@ -1,0 +1,124 @@
+package wire
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/limit"
+	"github.com/weirflow/weir/link"
+)
+
+// ServerConfig describes a [Server]. It needs Publish or Subscribe, and each other
+// field has a default. A stream's name is the client's text, of 1 to 255 bytes.
+type ServerConfig struct {
+	// Publish returns what a stream's batches are appended to. An error that is a
+	// rejection or wraps [ErrDenied] refuses the stream; after any other the client
+	// tries again.
+	//
+	// The Appender must honour a batch's producer and sequence, store the same
+	// messages for the same batch, and mean by busy that it stored nothing. To
+	// reject some messages it stores none, and returns a [weir.RejectedError]. If
+	// it returns [weir.Outcomes] instead, with a rejection for each message at
+	// fault, it spares the client the search.
+	Publish func(ctx context.Context, stream string) (weir.Appender, error)
+	// Subscribe returns a stream's messages from an offset, or from the oldest
+	// kept, in ascending order of offset, and follows it until ctx ends; see
+	// [Follow]. After busy or [weir.ErrClosed] the client tries again. Any other
+	// error ends the subscription.
+	Subscribe func(ctx context.Context, stream string, from uint64) iter.Seq2[weir.Message, error]
+	// Priority decides whose messages go first to subscribers, and whose batches
+	// are refused last. It must not block. The default is normal for all.
+	Priority func(stream string) limit.Priority
+
+	// Tokens are those that a client may give. If there are none, and TLS does not
+	// verify clients, the server serves TCP only on loopback.
+	Tokens []Token
+	// TLS, if not nil, is required of every client.
+	TLS *tls.Config
+
+	// Memory bounds the bytes of messages held for all connections. A batch may
+	// be 7/16 of it. The default is 4 MiB, and the least is 512 KiB.
+	Memory int
+	// Link carries what is sent. The default is one that finds its own rate, with
+	// an eighth of Memory as its budget. One that is given has its budget besides.
+	Link *link.Link
+	// Admission is applied to each listener. Its MaxConns defaults to 1,000 here.
+	Admission link.Admission
+	// Producers (512) and Subscriptions (32) are the most on one connection.
+	Producers, Subscriptions int
+
+	// Hold is how long an append may wait for room before it is busy. The default is 2 s.
+	Hold time.Duration
+	// Handshake (10 s) is how long a client has to give its token, and Silence
+	// (30 s) is how long it may then send nothing.
+	Handshake, Silence time.Duration
+
+	// OnError, if not nil, is told why a connection failed.
+	OnError func(error)
+}
+
+// A Token admits a client.
+type Token struct {
+	Secret string
+	// PublishOnly keeps its holder from reading.
+	PublishOnly bool
+}
+
+const (
+	minMemory      = 8 * minBudget
+	defaultSilence = 30 * time.Second
+)
+
+func (cfg *ServerConfig) complete() (err error) {
+	switch {
+	case cfg.Publish == nil && cfg.Subscribe == nil:
+		return errors.New("a server needs Publish or Subscribe")
+	case cfg.Memory != 0 && cfg.Memory < minMemory:
+		return fmt.Errorf("the Memory is %d bytes and must be at least %d", cfg.Memory, minMemory)
+	case min(cfg.Producers, cfg.Subscriptions) < 0 || min(cfg.Hold, cfg.Handshake, cfg.Silence) < 0:
+		return errors.New("none of Producers, Subscriptions, Hold, Handshake and Silence may be negative")
+	case cfg.TLS != nil && len(cfg.TLS.Certificates) == 0 && cfg.TLS.GetCertificate == nil && cfg.TLS.GetConfigForClient == nil:
+		return errors.New("TLS has no certificate")
+	}
+	for i, token := range cfg.Tokens {
+		if len(token.Secret) == 0 || len(token.Secret) > maxToken {
+			return fmt.Errorf("token %d must have 1 to %d bytes", i, maxToken)
+		}
+	}
+	cfg.Memory = cmp.Or(cfg.Memory, 4<<20)
+	cfg.Admission.MaxConns = cmp.Or(cfg.Admission.MaxConns, 1000)
+	cfg.Producers, cfg.Subscriptions = cmp.Or(cfg.Producers, 512), cmp.Or(cfg.Subscriptions, 32)
+	cfg.Hold = cmp.Or(cfg.Hold, 2*time.Second)
+	cfg.Handshake, cfg.Silence = cmp.Or(cfg.Handshake, 10*time.Second), cmp.Or(cfg.Silence, defaultSilence)
+	cfg.Link, err = linkFor(cfg.Link, cfg.linkShare())
+	return err
+}
+
+func (cfg *ServerConfig) linkShare() int { return cfg.Memory / 8 }
+
+func (cfg *ServerConfig) authenticates() bool {
+	return len(cfg.Tokens) > 0 || cfg.TLS != nil && cfg.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
+// admit takes the same time whichever token is given, and however nearly. Digests
+// hide the lengths too.
+func (cfg *ServerConfig) admit(secret []byte) (publishOnly, ok bool) {
+	given := sha256.Sum256(secret)
+	var known, reads int
+	for _, token := range cfg.Tokens {
+		wanted := sha256.Sum256([]byte(token.Secret))
+		same := subtle.ConstantTimeCompare(given[:], wanted[:])
+		if known |= same; !token.PublishOnly {
+			reads |= same
+		}
+	}
+	return known != reads, known == 1 || len(cfg.Tokens) == 0
+}

@@ -1,0 +1,215 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/link"
+)
+
+// farewellTime is how long a client has to take the news that its connection is over.
+const farewellTime = time.Second
+
+var (
+	errCancelled  = errors.New("the client cancelled the channel")
+	errWrongToken = fmt.Errorf("%w: the token is missing or wrong", ErrDenied)
+)
+
+// A session is the server's end of a connection.
+//
+// Its reader never waits for a stream or for memory. It hands each frame to its
+// channel, and each channel has a goroutine that does the waiting.
+type session struct {
+	server      *Server
+	conn        *conn
+	publishOnly bool
+	ctx         context.Context // ends with the connection
+	work        context.Context // the channels'; a shutdown ends it too
+	workers     group
+
+	mu      sync.Mutex
+	intakes map[uint32]*intake
+	feeds   map[uint32]*feed
+}
+
+func newSession(server *Server, c *conn) *session {
+	return &session{server: server, conn: c, intakes: map[uint32]*intake{}, feeds: map[uint32]*feed{}}
+}
+
+// run serves the connection to its end, and returns nil if the client just left.
+func (s *session) run() error {
+	var stop, stopWork context.CancelFunc
+	s.ctx, stop = context.WithCancel(s.server.alive)
+	s.work, stopWork = context.WithCancel(s.server.serving)
+
+	err := s.greet()
+	var dismissal sync.WaitGroup
+	if err == nil {
+		dismissal.Add(1)
+		context.AfterFunc(s.work, func() {
+			defer dismissal.Done()
+			s.dismiss()
+		})
+		err = s.read()
+	}
+	if errors.Is(err, errProtocol) || errors.Is(err, ErrDenied) {
+		s.farewell(err)
+	}
+	if stalled, ok := errors.AsType[*link.StalledError](s.conn.out.Err()); ok {
+		err = stalled
+	}
+	stop()
+	stopWork()
+	s.conn.out.Close()
+	dismissal.Wait()
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (s *session) greet() error {
+	cfg, seat := &s.server.cfg, link.ConnOf(s.conn.socket)
+	seat.SetIdle(time.Now()) // Until it is known, it may lose its place to a newcomer.
+	defer context.AfterFunc(s.work, func() { seat.Close() })()
+	if err := s.conn.socket.SetDeadline(time.Now().Add(cfg.Handshake)); err != nil {
+		return err
+	}
+	var hello frame
+	if err := s.conn.frames.read(&hello); err != nil {
+		return fmt.Errorf("handshake: %w", err)
+	}
+	if hello.kind != kindHello || hello.channel != 0 || hello.numbers[0] < version {
+		return violation("a connection begins with HELLO, of version %d or later", version)
+	}
+	var known bool
+	if s.publishOnly, known = cfg.admit(hello.tail); !known {
+		s.server.denied.Add(1)
+		return errWrongToken
+	}
+	seat.SetActive()
+	welcome := frame{kind: kindWelcome, numbers: numbers{version, toMillis(cfg.Silence), uint64(s.server.largest())}}
+	return errors.Join(s.conn.establish(cfg.Silence), s.conn.send(s.ctx, link.Urgent, &welcome))
+}
+
+// dismiss waits for the channels to end, and then has the client go. The reader
+// goes on meanwhile: to close with bytes unread would reset the connection, and
+// could lose the last acknowledgements.
+func (s *session) dismiss() {
+	s.workers.close()
+	if s.ctx.Err() == nil {
+		s.farewell(marked(errUnavailable, errors.Unwrap(errShuttingDown)))
+		sleep(s.ctx, farewellTime)
+		s.conn.out.Close()
+	}
+}
+
+func (s *session) farewell(reason error) {
+	ctx, cancel := context.WithTimeout(s.ctx, farewellTime)
+	defer cancel()
+	if s.conn.send(ctx, link.Urgent, ending(0, reason)) == nil {
+		_ = s.conn.out.Flush(ctx) // The connection is closed in any case.
+	}
+}
+
+func (s *session) read() error {
+	var f frame
+	for swept := s.conn.heard; ; {
+		if err := s.conn.frames.read(&f); err != nil {
+			return err
+		}
+		if err := s.handle(&f); err != nil {
+			return err
+		}
+		if s.conn.heard.Sub(swept) > s.conn.silence {
+			s.refuseStalled(swept)
+			swept = s.conn.heard
+		}
+	}
+}
+
+func (s *session) handle(f *frame) error {
+	switch f.kind {
+	case kindPing:
+		return s.conn.send(s.ctx, link.Urgent, &frame{kind: kindPong, channel: f.channel})
+	case kindOpen, kindSubscribe:
+		err := s.open(f)
+		if err != nil && !errors.Is(err, errProtocol) {
+			s.end(link.Urgent, f.channel, err)
+			return nil
+		}
+		return err
+	}
+
+	// A channel that is not here has ended, and the client will hear of it.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch in, out := s.intakes[f.channel], s.feeds[f.channel]; {
+	case f.kind != kindPublish && f.kind != kindMore && f.kind != kindRequest && f.kind != kindCancel:
+		return f.unexpected()
+	case in != nil && f.kind == kindCancel:
+		in.stop(errCancelled)
+	case out != nil && f.kind == kindCancel:
+		out.stop(errCancelled)
+	case in != nil && f.kind != kindRequest:
+		return in.receive(f)
+	case out != nil && f.kind == kindRequest:
+		out.grant(f.numbers[0], f.numbers[1])
+	case in != nil, out != nil:
+		return f.unexpected()
+	}
+	return nil
+}
+
+// open starts a channel, or returns why not.
+func (s *session) open(f *frame) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f.channel == 0 || s.intakes[f.channel] != nil || s.feeds[f.channel] != nil {
+		return f.unexpected()
+	}
+	if f.kind == kindOpen {
+		return s.openIntake(f)
+	}
+	return s.openFeed(f)
+}
+
+// start runs a channel's goroutine, and returns what stops it.
+func (s *session) start(run func(context.Context)) (context.CancelCauseFunc, error) {
+	ctx, stop := context.WithCancelCause(s.work)
+	if !s.workers.start(func() { defer stop(nil); run(ctx) }) {
+		stop(nil)
+		return nil, errShuttingDown
+	}
+	return stop, nil
+}
+
+func tooMany(what string, most int) error {
+	return weir.Busy(time.Second, fmt.Errorf("the connection has its limit of %d %s", most, what))
+}
+
+// refuseStalled frees the memory of batches that have had no piece since then.
+func (s *session) refuseStalled(then time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, in := range s.intakes {
+		if in.pieces.bytes != nil && !in.heard.After(then) {
+			in.refuse(errStalled)
+		}
+	}
+}
+
+// end tells the client why a channel has ended. Busy is always urgent.
+func (s *session) end(class link.Class, channel uint32, reason error) {
+	f := ending(channel, reason)
+	if f.kind == kindBusy {
+		class = link.Urgent
+		s.server.refused.Add(1)
+	}
+	_ = s.conn.send(s.ctx, class, f) // Only the end of the connection fails it.
+}

@@ -1,0 +1,116 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/weirflow/weir"
+)
+
+// Write makes a producer a [weir.Sink]. Unlike [Producer.Publish] it does not wait
+// out trouble: it returns busy while the server says so, and the cause while the
+// server is out of reach or denies it.
+//
+// A message whose write ended in doubt is remembered by its ID. When it is written
+// again, in whatever company, the write gets the result of the first try. So a
+// message that has an ID is stored once for as long as the producer lives.
+func (p *Producer) Write(ctx context.Context, msgs []weir.Message) error {
+	c := newCall(true)
+	entries, err := p.beginWrite(ctx, &c, msgs)
+	if err != nil {
+		return p.fail(err)
+	}
+	return p.endWrite(entries, p.await(ctx, &c))
+}
+
+func (p *Producer) beginWrite(ctx context.Context, c *call, msgs []weir.Message) ([]*entry, error) {
+	entries := make([]*entry, len(msgs))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.refusal(ctx); err != nil {
+		return nil, err
+	}
+	for i := range msgs {
+		e := p.unclaimed.claim(msgs[i].ID)
+		if e == nil {
+			e = &entry{message: msgs[i]}
+			if err := checkLimits(&e.message); err != nil {
+				e.settle(Receipt{}, weir.Reject(err))
+			} else {
+				p.outbox.add(e)
+			}
+		}
+		e.join(c)
+		entries[i] = e
+	}
+
+	switch wait := time.Until(p.retryAt); {
+	case c.unsettled == 0:
+		c.end(nil)
+	case wait > 0:
+		c.end(withRetryAfter(p.trouble, wait))
+	default:
+		p.nudge()
+	}
+	return entries, nil
+}
+
+// withRetryAfter returns err, with that wait in place of its own if it is busy.
+func withRetryAfter(err error, wait time.Duration) error {
+	if busy, ok := errors.AsType[*weir.BusyError](err); ok {
+		return weir.Busy(wait, busy.Cause)
+	}
+	return err
+}
+
+// endWrite returns a write's result. Entries that are not settled get cause.
+func (p *Producer) endWrite(entries []*entry, cause error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !slices.ContainsFunc(entries, func(e *entry) bool { return e.state != settled || e.err != nil }) {
+		return nil
+	}
+	cause = p.fail(cause)
+	outcomes, answered := make(weir.Outcomes, len(entries)), false
+	for i, e := range entries {
+		if e.state == settled {
+			outcomes[i], answered = p.fail(e.err), true
+			continue
+		}
+		if withdrawn := p.outbox.leave(e); !withdrawn {
+			p.unclaimed.keep(e)
+		}
+		outcomes[i] = cause
+	}
+	if !answered || len(outcomes) == 1 {
+		return outcomes[0]
+	}
+	return outcomes
+}
+
+// unclaimed holds the entries whose writes ended in doubt, until they are written
+// again. Some never are, so the oldest are forgotten, but not before as many have
+// followed as can be in flight at once.
+type unclaimed struct{ recent, older map[weir.ID]*entry }
+
+func (u *unclaimed) keep(e *entry) {
+	if e.message.ID == (weir.ID{}) {
+		return
+	}
+	if u.recent == nil || len(u.recent) == maxUnacked*maxBatchCount {
+		u.recent, u.older = map[weir.ID]*entry{}, u.recent
+	}
+	u.recent[e.message.ID] = e
+}
+
+func (u *unclaimed) claim(id weir.ID) *entry {
+	for _, entries := range [...]map[weir.ID]*entry{u.recent, u.older} {
+		if e := entries[id]; e != nil {
+			delete(entries, id)
+			return e
+		}
+	}
+	return nil
+}
