@@ -70,7 +70,7 @@ func (c *Conn) shaped() bool {
 func (c *Conn) turn() (size int, limited bool) {
 	size = int(c.path.stride.Load())
 	if shared := int(c.link.out.turn.Load()); shared != 0 && c.shaped() {
-		size, limited = shared, true
+		size, limited = min(size, shared), true
 	}
 	if c.out.own != nil {
 		size, limited = min(size, turnSize(c.link.cfg.ConnRate)), true
@@ -96,11 +96,20 @@ func (c *Conn) await(ctx context.Context, class Class, n int) error {
 func (c *Conn) send(dst net.Conn, p []byte, size int) (int, error) {
 	now := c.link.now()
 	c.seat.used.Store(int64(now))
-	c.path.begin(now, size)
+	c.path.blocked.Store(int64(now))
+	c.path.sent.Add(int64(onWire(size)))
 	c.link.monitor.watch(c)
 	n, err := dst.Write(p)
-	c.path.end()
+	c.path.blocked.Store(0)
 	return n, err
+}
+
+// awaitRoom returns once the kernel has sent nearly all that it was given.
+func (c *Conn) awaitRoom() {
+	c.path.blocked.Store(int64(c.link.now()))
+	c.link.monitor.watch(c)
+	c.path.socket.awaitRoom()
+	c.path.blocked.Store(0)
 }
 
 func (c *Conn) Write(p []byte) (written int, err error) {

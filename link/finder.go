@@ -1,45 +1,12 @@
 package link
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
 
-// An observation is what the connections did in one interval, in bytes on the wire.
-type observation struct {
-	interval        time.Duration
-	sent, delivered float64
-
-	// The rest leave out connections that their own readers hold back.
-
-	// held is what the kernel and the network have at the end of the interval.
-	// inTransit is what they would have if there were no queue.
-	held, inTransit float64
-	// heard is what was delivered, and delayed the part of it that met a queue.
-	heard, delayed float64
-}
-
-func (o *observation) add(other observation) {
-	o.delivered += other.delivered
-	o.held += other.held
-	o.inTransit += other.inTransit
-	o.heard += other.heard
-	o.delayed += other.delayed
-}
-
-func (o observation) sentRate() float64      { return o.sent / o.interval.Seconds() }
-func (o observation) deliveredRate() float64 { return o.delivered / o.interval.Seconds() }
-func (o observation) backlog() float64       { return max(0, o.held-o.inTransit) }
-
-// queued reports whether bytes stand in a queue that most of the traffic shares.
-func (o observation) queued() bool {
-	tolerable := max(o.deliveredRate()*tolerableDelay.Seconds(), 4*segment)
-	return o.backlog() > tolerable && o.heard > 0 && o.delayed >= o.heard*2/3
-}
-
 const (
-	tolerableDelay = 6 * time.Millisecond
-
 	// A link is full after so many ticks with a queue and no growth in what it delivers.
 	fullTicks = 3
 	// cruise is the part of the capacity at which the limit starts to climb again.
@@ -47,16 +14,21 @@ const (
 	// A queue is drained in about drainTime, but at no less than half the capacity.
 	drainTime = 300 * time.Millisecond
 	// The limit rises by between these parts in a tick.
-	leastRise, mostRise = 0.003, 0.1
+	leastRise, mostRise = 0.003, 0.06
 	// A limit lapses when it has not been in use for so long.
 	lapse = 30 * time.Second
-	// A queue that outlasts leastDrain and twice its due is not ours. It is left
-	// alone for truce.
-	leastDrain = 2 * time.Second
-	truce      = 10 * time.Second
+	// A queue that does not shrink for futile, though ever less is sent, is not ours.
+	// It is left alone for truce.
+	futile = 1500 * time.Millisecond
+	truce  = 20 * time.Second
+
+	// A queue is the link's if it delays this part of the traffic. The bar is lower
+	// once the link is known to fill, because a connection that began behind a queue
+	// takes it for part of its path.
+	mostTraffic, muchTraffic = 2.0 / 3, 1.0 / 4
 )
 
-// A finder discovers a link's rate. While a queue stands, the link is never idle, so
+// A finder discovers a link's rate. While a queue stands the link is never idle, so
 // what it delivers is its capacity. The finder then sends less until the queue is
 // gone, and creeps up until the next one. The zero value has no limit.
 type finder struct {
@@ -64,27 +36,39 @@ type finder struct {
 	previous        float64 // The rate delivered in the last tick.
 	queuedTicks     int
 	unused, truce   time.Duration
+	drain           drain
+}
 
-	// While a queue drains: for how long, and the bytes to forgo before giving up.
-	draining time.Duration
-	forgo    float64
+// A drain is the time from noticing a queue until it has gone.
+type drain struct {
+	begun  bool
+	inVain time.Duration
+	peak   float64 // The best rate delivered.
 }
 
 // next returns the limit for the next tick.
 func (f *finder) next(o observation) float64 {
-	rate := o.deliveredRate()
+	shared := mostTraffic
+	if f.limit > 0 {
+		shared = muchTraffic
+	}
+	if f.queuedTicks++; !o.queued(shared) {
+		f.queuedTicks = 0
+	}
 	switch {
 	case f.truce > 0:
 		f.truce -= o.interval
-	case !o.queued():
-		f.queuedTicks = 0
-		f.climb(o)
 	case f.limit == 0:
 		f.notice(o)
+	case f.queuedTicks > 0:
+		f.relieve(o)
+	case f.drain.begun:
+		f.capacity = max(cmp.Or(f.drain.peak, f.capacity), f.sustained(o))
+		f.limit, f.drain = cruise*f.capacity, drain{}
 	default:
-		f.drain(o)
+		f.climb(o)
 	}
-	f.previous = rate
+	f.previous = o.deliveredRate()
 	if f.limit == 0 {
 		return math.Inf(1)
 	}
@@ -92,55 +76,54 @@ func (f *finder) next(o observation) float64 {
 	return f.limit
 }
 
+// sustained is the rate delivered, less any burst that only made up for the last tick.
+func (f *finder) sustained(o observation) float64 {
+	return min(o.deliveredRate(), (o.deliveredRate()+f.previous)/2)
+}
+
 // notice waits to be sure, since a connection that is still gathering speed has a
 // backlog too.
 func (f *finder) notice(o observation) {
-	if f.queuedTicks++; f.queuedTicks >= fullTicks && o.deliveredRate() < 1.15*f.previous {
-		f.measure(o, (o.deliveredRate()+f.previous)/2)
-		f.relieve(o)
+	if f.queuedTicks >= fullTicks && o.deliveredRate() < 1.15*f.previous {
+		f.beginDrain(o)
 	}
 }
 
-func (f *finder) measure(o observation, capacity float64) {
-	f.capacity, f.forgo, f.draining, f.unused = capacity, 2*o.backlog(), o.interval, 0
-}
-
-func (f *finder) drain(o observation) {
-	rate := o.deliveredRate()
-	f.queuedTicks++
-	switch {
-	case f.queuedTicks == 1:
-		return // One late acknowledgement looks the same.
-	case f.draining == 0 || rate < 0.9*f.limit && o.sentRate() > rate:
-		f.measure(o, max((rate+f.previous)/2, f.capacity/2))
-	default:
-		f.capacity = max(f.capacity, (rate+f.previous)/2)
-		f.draining += o.interval
-		f.forgo -= (f.capacity - f.limit) * o.interval.Seconds()
-		if f.forgo < 0 && f.draining > leastDrain {
-			*f = finder{truce: truce}
-			return
-		}
-	}
-	f.relieve(o)
-}
-
-func (f *finder) relieve(o observation) {
+func (f *finder) beginDrain(o observation) {
+	f.capacity = max(f.sustained(o), f.capacity/2, minRate)
+	f.drain, f.unused = drain{begun: true}, 0
 	f.limit = max(cruise*f.capacity-o.backlog()/drainTime.Seconds(), f.capacity/2)
 }
 
-func (f *finder) climb(o observation) {
-	switch {
-	case f.limit == 0:
-	case f.draining > 0:
-		f.limit, f.draining = cruise*f.capacity, 0
-	case o.sentRate() >= inUse*f.limit:
-		// The further past the old capacity with no queue, the surer that the link has grown.
-		f.limit *= 1 + min(max((f.limit/f.capacity-1.03)/2, leastRise), mostRise)
-		f.unused = 0
+func (f *finder) relieve(o observation) {
+	switch d := &f.drain; {
+	case f.queuedTicks == 1 && o.backlog() < 3*o.tolerable():
+		// One late acknowledgement looks the same.
+	case !d.begun, o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the link has shrunk again.
+		f.beginDrain(o)
+	case d.inVain >= futile:
+		*f = finder{truce: truce}
 	default:
+		// Not the mean: the link idles while connections wait to repair a loss.
+		d.peak = max(d.peak, f.sustained(o), f.limit)
+		if o.delivered < 1.1*o.sent {
+			d.inVain += o.interval
+			f.limit *= 0.97
+		}
+	}
+}
+
+func (f *finder) climb(o observation) {
+	if o.sentRate() < inUse*f.limit {
 		if f.unused += o.interval; f.unused >= lapse {
 			*f = finder{}
 		}
+		return
 	}
+	rise := leastRise
+	if o.delayed < o.heard*muchTraffic && o.delivered > 0.98*o.sent {
+		// The further past the old capacity with no sign of a queue, the surer that the link has grown.
+		rise = min(max((f.limit/f.capacity-1.02)/3, leastRise), mostRise)
+	}
+	f.limit, f.unused = f.limit*(1+rise), 0
 }

@@ -79,17 +79,13 @@ func (m *monitor) tick() {
 // visit adds a connection's news to total, and reports whether to go on watching it.
 func (m *monitor) visit(c *Conn, now time.Duration, total *observation) bool {
 	p := &c.path
-	crosses := !p.local || !m.link.discovers()
-	if cost := p.cost.Load(); crosses {
-		total.sent += float64(cost - p.counted)
-		p.counted = cost
-	}
-	if !p.pending() {
+	sent := p.sent.Swap(0)
+	if sent == 0 && !p.pending() {
 		p.watched.Store(false)
 		// A write that began just now may have seen it still watched.
-		return p.pending() && !p.watched.Swap(true)
+		return p.sent.Load() != 0 && !p.watched.Swap(true)
 	}
-	if o, ok := p.observe(now, total.interval); ok && crosses {
+	if o := p.observe(now, total.interval, float64(sent)); !p.local || !m.link.discovers() {
 		total.add(o)
 	}
 	if w := c.writer.Load(); w != nil {

@@ -13,9 +13,11 @@ const (
 	segment = 1448
 	headers = 90
 
-	minStride = 16 << 10
 	// worthAsking is the least traffic for which the kernel is asked how it went.
 	worthAsking = 2 << 10
+	// mostHeld caps what one connection adds to the backlog, at so long of its own
+	// traffic, so that a slow peer with a deep queue adds little.
+	mostHeld = 150 * time.Millisecond
 )
 
 // onWire returns what a write of n bytes takes of the link.
@@ -26,12 +28,18 @@ type socket interface {
 	info() (tcpInfo, bool)
 	// limitUnsent sets how much may wait in the kernel before a write blocks.
 	limitUnsent(bytes int)
+	// awaitRoom returns once less than half of that waits, or the socket has failed.
+	awaitRoom()
 }
 
 type tcpInfo struct {
-	delivered        int64         // Bytes that the peer has received, in all.
+	// What the peer has received in all. The count of packets wraps around.
+	bytes   int64
+	packets uint32
+
 	inFlight, unsent int           // Bytes.
 	rtt, minRTT      time.Duration // Smoothed, and the least of late.
+	pace             float64       // Bytes a second at which the kernel means to send.
 	readerLimited    time.Duration // Time spent waiting for the peer's window, in all.
 }
 
@@ -40,28 +48,22 @@ type path struct {
 	socket socket // Nil if the kernel tells nothing.
 	local  bool   // It does not cross the link.
 
-	stride        atomic.Int64 // The most to write at once while there is no limit.
-	written, cost atomic.Int64 // In all: bytes, and those with their headers.
-	blocked       atomic.Int64 // When the write in progress began or last advanced, or zero.
-	watched       atomic.Bool
+	stride  atomic.Int64 // The most to write at once while there is no limit.
+	sent    atomic.Int64 // Bytes on the wire since the last tick.
+	blocked atomic.Int64 // When the write in progress began or last advanced, or zero.
+	watched atomic.Bool
 
 	// The monitor's own.
-	seen struct {
-		written, cost int64
-		tcpInfo
-	}
-	counted  int64   // The cost as of the last tick.
-	overhead float64 // Cost over bytes, of late.
-	rate     float64 // Bytes a second, smoothed.
+	seen    tcpInfo
+	assumed float64 // What has been counted as delivered since, without asking.
+	rate    float64 // Bytes a second, smoothed.
 }
 
 func (p *path) init(nc net.Conn, cfg Config) {
 	nc = beneath(nc)
 	if tcp, ok := nc.(*net.TCPConn); ok {
 		// These fail only on a dead socket, which its first use reports.
-		if cfg.Nagle {
-			_ = tcp.SetNoDelay(false)
-		}
+		_ = tcp.SetNoDelay(!cfg.Nagle)
 		if cfg.SendBuffer > 0 {
 			_ = tcp.SetWriteBuffer(cfg.SendBuffer)
 		}
@@ -71,71 +73,68 @@ func (p *path) init(nc net.Conn, cfg Config) {
 	}
 	remote := ipOf(nc.RemoteAddr())
 	p.local = !remote.IsValid() || remote.IsLoopback() || remote == ipOf(nc.LocalAddr())
-	p.overhead = 1
 	p.adjustStride()
 }
-
-func (p *path) begin(now time.Duration, n int) {
-	p.blocked.Store(int64(now))
-	p.written.Add(int64(n))
-	p.cost.Add(int64(onWire(n)))
-}
-
-func (p *path) end() { p.blocked.Store(0) }
 
 // adjustStride lets about a turn's worth wait in the kernel: enough to keep a fast
 // path fed, and no more, since nothing can overtake it there.
 func (p *path) adjustStride() {
-	stride := max(minStride, 1<<bits.Len(uint(turnSize(p.rate)-1)))
-	if p.local || p.socket == nil {
-		stride = max(stride, 4*minStride)
+	packets := 8
+	switch {
+	case p.local || p.socket == nil:
+		packets = 64
+	case p.seen.pace > 0:
+		packets = min(packets, max(2, turnSize(2*p.seen.pace)/segment))
 	}
+	packets = max(packets, turnSize(p.rate)/segment)
+	stride := segment << (bits.Len(uint(packets)) - 1) // In coarse steps, since each is a system call.
 	if p.stride.Swap(int64(stride)) != int64(stride) && p.socket != nil {
 		p.socket.limitUnsent(stride)
 	}
 }
 
-// pending reports whether there is anything to find out about.
-func (p *path) pending() bool {
-	return p.blocked.Load() != 0 || p.seen.unsent+p.seen.inFlight > 0 || p.written.Load()-p.seen.written >= worthAsking
-}
+// pending reports whether bytes are known to be on their way.
+func (p *path) pending() bool { return p.blocked.Load() != 0 || p.seen.unsent+p.seen.inFlight > 0 }
 
-// observe asks the kernel what has happened since it was last asked.
-func (p *path) observe(now, interval time.Duration) (o observation, ok bool) {
-	written, cost := p.written.Load(), p.cost.Load()
-	before := p.seen
-	p.seen.written, p.seen.cost, p.seen.tcpInfo = written, cost, tcpInfo{}
-	if p.socket == nil {
-		return o, false
+// observe asks the kernel what has happened in the interval, during which so many
+// bytes were sent.
+func (p *path) observe(now, interval time.Duration, sent float64) observation {
+	o := observation{sent: sent}
+	if !p.pending() && p.assumed+sent < worthAsking {
+		o.delivered = sent
+		p.assumed += sent
+		return o
 	}
-	if p.seen.tcpInfo, ok = p.socket.info(); !ok {
-		return o, false
+	before, ok := p.seen, false
+	if p.socket != nil {
+		p.seen, ok = p.socket.info()
 	}
-	if written > before.written {
-		p.overhead = float64(cost-before.cost) / float64(written-before.written)
+	if !ok {
+		return o
 	}
-	delivered := float64(max(0, p.seen.delivered-before.delivered))
-	if since := p.blocked.Load(); since != 0 && delivered > 0 {
+	bytes := p.seen.bytes - before.bytes
+	if since := p.blocked.Load(); since != 0 && bytes > 0 {
 		p.blocked.CompareAndSwap(since, int64(now))
 	}
-	rate := delivered / interval.Seconds()
+	o.delivered = float64(bytes+int64(p.seen.packets-before.packets)*headers) - p.assumed
+	p.assumed = 0
+	rate := max(0, o.delivered) / interval.Seconds()
 	p.rate += (rate - p.rate) / 4
 	p.adjustStride()
 
-	o.delivered = delivered * p.overhead
 	if p.seen.readerLimited-before.readerLimited > interval/4 {
-		return o, true // Its backlog is the reader's doing.
+		return o // Its backlog is the reader's doing.
 	}
 	// A last packet may only be waiting for a delayed acknowledgement.
 	if held := p.seen.inFlight + p.seen.unsent; held > segment {
-		o.held = float64(held) * p.overhead
+		o.held = min(float64(onWire(held)), max(rate, p.rate)*(p.seen.minRTT+mostHeld).Seconds())
 	}
-	o.inTransit = rate * p.seen.minRTT.Seconds() * p.overhead
-	o.heard = o.delivered
+	o.inTransit = rate * p.seen.minRTT.Seconds()
+	o.heard = max(0, o.delivered)
 	if p.seen.rtt-p.seen.minRTT > tolerableDelay/2 || p.seen.unsent > 0 && before.unsent > 0 {
-		o.delayed = o.delivered
+		o.delayed = o.heard
 	}
-	return o, true
+	return o
 }
 
 // product returns the bandwidth-delay product. It takes the least delay, or a queue

@@ -51,6 +51,7 @@ func (w *Writer) send() {
 		w.write(b)
 		*b = batch{data: b.data[:0]}
 		batches.Put(b)
+		w.awaitRoom()
 	}
 	w.sending = false
 	for i := range w.lanes {
@@ -123,4 +124,14 @@ func (w *Writer) write(b *batch) {
 		w.lanes[i].gauge(w.high)
 	}
 	w.progress.fire()
+}
+
+// awaitRoom puts off the next choice until the kernel could act on it. Otherwise one
+// more batch would wait in front of an urgent message. It lets go of mu meanwhile.
+func (w *Writer) awaitRoom() {
+	if p := &w.conn.path; p.socket != nil && !p.local && w.queued() > 0 {
+		w.mu.Unlock()
+		w.conn.awaitRoom()
+		w.mu.Lock()
+	}
 }

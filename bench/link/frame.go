@@ -46,6 +46,12 @@ func (f *framer) next() []byte {
 	return f.frame
 }
 
+// cut returns a next frame that is shorter than the buffer.
+func (f *framer) cut(size int) []byte {
+	binary.BigEndian.PutUint32(f.frame, uint32(size))
+	return f.next()[:size]
+}
+
 func (f *framer) stamped() []byte {
 	binary.BigEndian.PutUint64(f.frame[9:], uint64(monotonic()))
 	return f.next()
@@ -55,6 +61,7 @@ func (f *framer) stamped() []byte {
 type frameReader struct {
 	in   *bufio.Reader
 	seen [2]uint32
+	size int // Of the last frame.
 }
 
 func newFrameReader(r io.Reader) *frameReader {
@@ -72,6 +79,6 @@ func (r *frameReader) next() (kind byte, sent time.Duration, err error) {
 	}
 	r.seen[kind]++
 	sent = time.Duration(binary.BigEndian.Uint64(head[9:]))
-	_, err = r.in.Discard(int(size))
+	r.size, err = r.in.Discard(int(size))
 	return kind, sent, err
 }

@@ -103,7 +103,7 @@ type recording struct {
 
 	mu         sync.Mutex
 	latencies  []time.Duration
-	bulkFrames int
+	bulkBytes  int
 	unfinished int // Connections that may still bring something that counts.
 }
 
@@ -122,7 +122,7 @@ func (r *recording) receive(conn net.Conn, s scenario) error {
 		r.mu.Lock()
 		switch {
 		case kind == bulkKind && r.from <= now && now < r.until:
-			r.bulkFrames++
+			r.bulkBytes += frames.size
 		case kind == controlKind && r.from <= sent && sent < r.until:
 			r.latencies = append(r.latencies, now-sent)
 		}
@@ -137,7 +137,7 @@ func (r *recording) receive(conn net.Conn, s scenario) error {
 }
 
 func (r *recording) outcome(s scenario) outcome {
-	o := outcome{bulk: float64(r.bulkFrames) * bulkFrame * 8 / 1e6 / s.window.Seconds()}
+	o := outcome{bulk: float64(r.bulkBytes) * 8 / 1e6 / s.window.Seconds()}
 	if !s.bulkOnly {
 		slices.Sort(r.latencies)
 		o.controlP99 = r.latencies[len(r.latencies)*99/100] - s.oneWay

@@ -119,7 +119,7 @@ func (r *controlRota) run() {
 func sendMixed(w *link.Writer, controls *controlRota) {
 	controls.join(func(frame []byte) { _, _ = w.TryWrite(link.Urgent, frame) })
 	for frames := newFramer(bulkFrame, bulkKind); w.Err() == nil; {
-		_, _ = w.Write(context.Background(), link.Normal, frames.next())
+		_, _ = w.Write(context.Background(), link.Normal, frames.cut(w.Chunk()))
 	}
 }
 
