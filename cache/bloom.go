@@ -15,9 +15,15 @@ type bloom[K comparable] struct {
 }
 
 func newBloom[K comparable](capacity int, falsePositives float64) *bloom[K] {
-	probes := -math.Log2(falsePositives)
-	size := float64(capacity) * probes / math.Ln2
-	return &bloom[K]{seed: maphash.MakeSeed(), words: make([]atomic.Uint64, int(size/64)+1), probes: max(1, int(math.Round(probes)))}
+	return &bloom[K]{
+		seed:   maphash.MakeSeed(),
+		words:  make([]atomic.Uint64, int(bloomBytes(capacity, falsePositives)/8)+1),
+		probes: max(1, int(math.Round(-math.Log2(falsePositives)))),
+	}
+}
+
+func bloomBytes(capacity int, falsePositives float64) float64 {
+	return float64(capacity) * -math.Log2(falsePositives) / math.Ln2 / 8
 }
 
 func (b *bloom[K]) add(key K) {

@@ -65,6 +65,9 @@ func newFilter[K comparable](cfg FilterConfig[K]) (*filter[K], error) {
 	cfg.FalsePositives = cmp.Or(cfg.FalsePositives, 0.01)
 	cfg.CommitWithin = cmp.Or(cfg.CommitWithin, 10*time.Second)
 	cfg.Rebuild = cmp.Or(cfg.Rebuild, time.Hour)
+	if bloomBytes(cfg.Capacity, cfg.FalsePositives) > 4<<30 {
+		return nil, errors.New("config: Filter would take over 4 GiB: lower its Capacity or raise its FalsePositives")
+	}
 	return &filter[K]{cfg: cfg, next: newBloom[K](cfg.Capacity, cfg.FalsePositives), abandon: func() {}}, nil
 }
 

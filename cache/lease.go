@@ -50,12 +50,8 @@ func (f flight[K, V]) consult(ctx context.Context, claims []*claim[K, V]) (waiti
 		f.fail(claims, err)
 		return nil
 	}
-	var grace time.Duration
-	if f.priority == awaited {
-		grace = f.cfg.StaleWhileRefresh
-	}
 	token, asked := rand.Text(), f.local.now()
-	lookups, err := f.shared.Read(ctx, token, names, grace)
+	lookups, err := f.shared.Read(ctx, token, names, f.grace())
 	if err != nil {
 		f.counts.bypassed.Add(uint64(len(claims)))
 		f.runAlone(ctx, claims)

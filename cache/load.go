@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"time"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/limit"
@@ -25,19 +26,27 @@ type flight[K comparable, V any] struct {
 
 // launch returns a claim for each key, and starts a flight for those that are new.
 func (c *Cache[K, V]) launch(ctx context.Context, keys []K, load LoadFunc[K, V], priority limit.Priority) []*claim[K, V] {
+	f := flight[K, V]{c, load, priority}
 	all := make([]*claim[K, V], len(keys))
 	var claims []*claim[K, V]
 	for i, key := range keys {
 		var mine bool
-		if all[i], mine = c.local.claimLoad(key); mine {
+		if all[i], mine = c.local.claimLoad(key, f.grace()); mine {
 			claims = append(claims, all[i])
 		}
 	}
-	f := flight[K, V]{c, load, priority}
 	if len(claims) > 0 && !c.spawn(func() { f.run(ctx, claims) }) {
 		f.fail(claims, weir.ErrClosed)
 	}
 	return all
+}
+
+// grace is how long ago a value may have expired, and still end the flight.
+func (f flight[K, V]) grace() time.Duration {
+	if f.priority == background {
+		return 0
+	}
+	return f.cfg.StaleWhileRefresh
 }
 
 func (f flight[K, V]) run(ctx context.Context, claims []*claim[K, V]) {

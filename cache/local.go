@@ -134,22 +134,29 @@ func (l *local[K, V]) lock(key K) (s *stripe[K, V], holdSlot uint64) {
 }
 
 // claimLoad returns the load of key to wait for, and whether it is the caller's to run.
-// It returns a finished one if, since the caller looked, the key has become fresh.
-func (l *local[K, V]) claimLoad(key K) (cl *claim[K, V], mine bool) {
+// It returns a finished one if an entry that will do has come since the caller looked.
+func (l *local[K, V]) claimLoad(key K, grace time.Duration) (cl *claim[K, V], mine bool) {
 	s, slot := l.lock(key)
 	defer s.Unlock()
-	here := l.origin()
-	if cl := s.claims[key]; cl != nil && cl.done != nil && here.began < l.trust.horizon().of(cl.origin) && cl.epoch == l.epoch.Load() {
+	horizon, here := l.trust.horizon(), l.origin()
+	e, fresh := l.lookup(key)
+	usable := e.within(fresh, grace)
+	if cl := s.claims[key]; !usable && cl != nil && cl.done != nil && cl.epoch == here.epoch && here.began < horizon.of(cl.origin) {
 		return cl, false
 	}
 	cl = &claim[K, V]{origin: here, key: key, done: make(chan struct{})}
-	if e, fresh := l.lookup(key); fresh > 0 {
+	if usable {
 		cl.finish(e, nil)
 		return cl, false
 	}
 	cl.heldOff = l.holds != nil && here.began < max(l.holds[slot], instant(l.holdAll.Load()))
 	s.claims[key] = cl
 	return cl, true
+}
+
+// within reports whether the result of a lookup is fresh, or a value that expired less than grace ago.
+func (e *entry[V]) within(fresh, grace time.Duration) bool {
+	return fresh > 0 || e != nil && !e.absent && -fresh < grace
 }
 
 // lookup returns a key's entry if it is trusted, and how long it stays fresh.

@@ -86,7 +86,7 @@ func (c *Cache[K, V]) get(ctx context.Context, keys []K, load LoadFunc[K, V], fo
 		switch {
 		case fresh > 0:
 			c.counts.hit()
-		case e != nil && !e.absent && -fresh < c.cfg.StaleWhileRefresh:
+		case e.within(fresh, c.cfg.StaleWhileRefresh):
 			c.counts.stale.Add(1)
 			if c.dueForRefresh(e) {
 				due = append(due, key)

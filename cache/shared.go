@@ -16,7 +16,7 @@ type shared[K comparable, V any] struct {
 	cache *Cache[K, V]
 	text  keyText[K]
 	heard func(instant)
-	// absences keeps this instance to about MaxAbsent of them in the tier.
+	// absences keeps this instance to MaxAbsent of them in the tier.
 	absences *limit.Rate
 }
 
@@ -25,7 +25,8 @@ func (c *Cache[K, V]) join() error {
 	if err != nil {
 		return err
 	}
-	absences, err := limit.NewRate(limit.RateConfig{PerSecond: float64(c.cfg.MaxAbsent) / c.cfg.AbsentTTL.Seconds()})
+	half := (c.cfg.MaxAbsent + 1) / 2 // at once, and the rest over their lifetime
+	absences, err := limit.NewRate(limit.RateConfig{Burst: half, PerSecond: float64(half) / c.cfg.AbsentTTL.Seconds()})
 	if err != nil {
 		return err
 	}

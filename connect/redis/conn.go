@@ -2,7 +2,9 @@ package redis
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -27,6 +29,15 @@ type dial struct {
 	done   chan struct{}
 	client rueidis.Client
 	err    error
+	// hangUp closes every socket. Rueidis leaks one that it opens while it is being closed.
+	hangUp context.CancelFunc
+}
+
+func (d *dial) close() {
+	if d.client != nil {
+		d.client.Close()
+	}
+	d.hangUp()
 }
 
 func (c *conn) client(ctx context.Context) (rueidis.Client, error) {
@@ -57,15 +68,17 @@ func (c *conn) dial() *dial {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == nil && !c.closed {
-		d := &dial{done: make(chan struct{})}
-		c.current = d
+		life, hangUp := context.WithCancel(context.Background())
+		d, options := &dial{done: make(chan struct{}), hangUp: hangUp}, c.options
+		c.current, options.DialCtxFn = d, socketsUntil(life)
 		c.background.Go(func() {
 			defer close(d.done)
-			client, err := rueidis.NewClient(c.options)
+			client, err := rueidis.NewClient(options)
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			if err != nil {
 				d.err, c.current = fmt.Errorf("connect: %w", err), nil
+				hangUp()
 			} else {
 				d.client = client
 			}
@@ -78,8 +91,8 @@ func (c *conn) discard(client rueidis.Client) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current != nil && c.current.client == client && !c.closed {
+		c.background.Go(c.current.close) // It waits a second for a server that is silent.
 		c.current = nil
-		c.background.Go(client.Close) // It waits a second for a server that is silent.
 	}
 }
 
@@ -88,8 +101,38 @@ func (c *conn) close() {
 	d := c.current
 	c.current, c.closed = nil, true
 	c.mu.Unlock()
-	c.background.Wait()
-	if d != nil && d.client != nil {
-		d.client.Close()
+	if d != nil {
+		d.hangUp() // It may still be connecting.
+		<-d.done
+		d.close()
 	}
+	c.background.Wait()
+}
+
+// socketsUntil returns a dial function whose sockets are closed when life ends.
+func socketsUntil(life context.Context) func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error) {
+	return func(ctx context.Context, address string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {
+		open := dialer.DialContext
+		if config != nil {
+			open = (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(life, cancel)()
+		opened, err := open(ctx, "tcp", address)
+		if err != nil {
+			return nil, err
+		}
+		return socket{opened, context.AfterFunc(life, func() { opened.Close() })}, nil
+	}
+}
+
+type socket struct {
+	net.Conn
+	forget func() bool
+}
+
+func (s socket) Close() error {
+	s.forget()
+	return s.Conn.Close()
 }

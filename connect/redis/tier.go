@@ -155,6 +155,7 @@ func (t *Tier) Read(ctx context.Context, token string, keys []string, grace time
 		}),
 	})
 	if err != nil {
+		t.leases.abandon(token, keys)
 		return nil, failed(err)
 	}
 	var claimed []string
@@ -163,18 +164,25 @@ func (t *Tier) Read(ctx context.Context, token string, keys []string, grace time
 			claimed = append(claimed, key)
 		}
 	}
-	t.leases.hold(token, claimed)
+	if len(claimed) > 0 {
+		t.leases.hold(token, claimed)
+	}
 	return lookups, nil
 }
 
 // Fill implements [tier.Tier].
 func (t *Tier) Fill(ctx context.Context, token string, fills []tier.Fill) ([]bool, error) {
-	defer t.leases.release(token)
-	if err := t.Err(); err != nil { // The key may be among those that are owed.
-		return nil, err
+	defer t.leases.end(token)
+	var held []bool
+	err := t.Err() // A key may be among those that are owed.
+	if err == nil {
+		held, err = t.settle(ctx, "fill", token, fills)
+		err = failed(err)
 	}
-	held, err := t.settle(ctx, "fill", token, fills)
-	return held, failed(err)
+	if err != nil {
+		t.leases.abandon(token, keysOf(fills))
+	}
+	return held, err
 }
 
 // Claim implements [tier.Tier].
