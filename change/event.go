@@ -50,6 +50,8 @@ type Event struct {
 	// have the primary key and the columns that the feed was told are needed. Of
 	// the others, Old may have none, and New may lack large ones.
 	Old, New Row
+	// Omitted names the columns that the feed left out to keep the event small.
+	Omitted []string
 	// Reason says why there is a Reset, for people to read.
 	Reason string
 }
@@ -65,6 +67,13 @@ func (e *Event) AppendTo(b []byte) []byte {
 	b = e.Key.appendField(b, `,"key":`)
 	b = e.Old.appendField(b, `,"old":`)
 	b = e.New.appendField(b, `,"new":`)
+	if len(e.Omitted) > 0 {
+		b = append(b, `,"omitted":[`...)
+		for _, name := range e.Omitted {
+			b = append(appendString(b, name), ',')
+		}
+		b[len(b)-1] = ']'
+	}
 	if e.Reason != "" {
 		b = appendString(append(b, `,"reason":`...), e.Reason)
 	}

@@ -14,8 +14,8 @@ import (
 // is fetched until it is committed too.
 type Feed interface {
 	weir.Source
-	// CaughtUp returns a time by the local clock such that every change that was
-	// visible by then has been fetched and committed, or covered by a [Reset] that
+	// CaughtUp returns a time by the local clock such that every change in the
+	// server's log by then has been fetched and committed, or covered by a [Reset] that
 	// has. While all is well it is less than a second ago, even if nothing changes.
 	// It stands still while the feed is cut off or its consumer is stuck, and is zero
 	// at first. It is cheap enough to call on every read of a cache.

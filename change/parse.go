@@ -54,6 +54,8 @@ func (p *parser) event() (e Event, err error) {
 			e.Old, err = p.row()
 		case "new":
 			e.New, err = p.row()
+		case "omitted":
+			e.Omitted, err = p.names()
 		case "reason":
 			e.Reason, err = p.text()
 		default:
@@ -87,6 +89,18 @@ func (p *parser) row() (row Row, err error) {
 		return err
 	})
 	return row, err
+}
+
+func (p *parser) names() (names []string, err error) {
+	for _, err = p.token('[', "an array"); err == nil && p.PeekKind() != ']'; {
+		var name string
+		name, err = p.text()
+		names = append(names, name)
+	}
+	if err == nil {
+		_, err = p.ReadToken()
+	}
+	return names, err
 }
 
 // object calls member for each name, to read the value that follows it.

@@ -18,17 +18,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
+	"github.com/weirflow/weir/connect/postgres/internal/pgurl"
 )
 
 // begin makes a commit durable whatever the server's default, and lets the server
@@ -67,47 +64,16 @@ func New(cfg Config) (*DB, error) {
 	if cfg.Connections < 0 || cfg.Connections > 10_000 {
 		return nil, errors.New("postgres: connections must be from 1 to 10000")
 	}
-	pool, err := parseURL(cfg.URL)
+	pool, err := pgurl.Parse(cfg.URL)
 	if err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
 	pool.MaxConns, pool.MinConns, pool.MinIdleConns = int32(cmp.Or(cfg.Connections, sqlsink.DefaultConnections)), 0, 0
-	conn := pool.ConnConfig
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 10*time.Second)
-	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "weir")
-	conn.RuntimeParams["client_encoding"] = "UTF8"
-
-	db := &DB{name: "postgres " + net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))) + "/" + conn.Database}
+	db := &DB{name: pgurl.Name(pool.ConnConfig)}
 	if db.pool, err = pgxpool.NewWithConfig(context.Background(), pool); err != nil {
 		return nil, fmt.Errorf("%s: %w", db.name, err)
 	}
 	return db, nil
-}
-
-func parseURL(url string) (*pgxpool.Config, error) {
-	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
-		return nil, errors.New("the url must be like postgres://user:password@host:5432/database")
-	}
-	if err := sqlsink.CheckUserinfo(url); err != nil {
-		return nil, err
-	}
-	cfg, err := pgxpool.ParseConfig(url)
-	if err == nil {
-		return cfg, nil
-	}
-	// The error quotes the URL, and hides the password only where it can find it.
-	// So ask again about the options alone.
-	var options []string
-	_, query, _ := strings.Cut(url, "?")
-	for option := range strings.SplitSeq(query, "&") {
-		if name, _, _ := strings.Cut(option, "="); strings.HasPrefix(name, "ssl") && name != "sslpassword" || name == "connect_timeout" || name == "target_session_attrs" {
-			options = append(options, option)
-		}
-	}
-	if _, err := pgxpool.ParseConfig("postgres://host/?" + strings.Join(options, "&")); err != nil {
-		return nil, fmt.Errorf("the url's options: %w", err)
-	}
-	return nil, errors.New("the url is not valid: check its port and options, and percent-encode any of @ : / ? # % in its password")
 }
 
 // Sink returns a sink. Any number of them may share a table.

@@ -1,0 +1,87 @@
+// Package pgfeed follows the changes to PostgreSQL tables by logical replication.
+//
+// The server needs wal_level=logical, and the user the REPLICATION attribute and
+// ownership of the tables. The feed makes its own publication and slot. The events
+// are those of package change. See docs/change-feeds.md.
+package pgfeed
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/weirflow/weir/connect/internal/feed"
+	"github.com/weirflow/weir/connect/postgres/internal/pgurl"
+)
+
+type (
+	// Config describes a change feed.
+	Config = feed.Config
+	// A Feed is a change.Feed, to be closed after use.
+	Feed = feed.Feed
+	// Stats is a snapshot of a [Feed].
+	Stats = feed.Stats
+)
+
+// settings are those of both connections.
+var settings = map[string]string{
+	// The text of a value depends on these.
+	"DateStyle": "ISO", "IntervalStyle": "postgres", "TimeZone": "UTC", "bytea_output": "hex", "extra_float_digits": "3",
+	"search_path":        "pg_catalog",
+	"synchronous_commit": "local", // The publication does not wait for a standby.
+	"statement_timeout":  "0",     // A new slot waits for the transactions in progress.
+	"wal_sender_timeout": "60s",
+	"jit":                "off",
+}
+
+// A driver is what outlasts a connection.
+type driver struct {
+	Config
+	conn *pgx.ConnConfig
+	// object is the name of the publication and the slot.
+	object string
+	// slotIsStuck says that the slot cannot get past some part of the log.
+	slotIsStuck bool
+}
+
+// New returns a feed that connects on its first Fetch.
+func New(cfg Config) (*Feed, error) {
+	pool, err := pgurl.Parse(cfg.URL)
+	if err == nil {
+		cfg, err = cfg.Resolve()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("postgres: %w", err)
+	}
+	conn := pool.ConnConfig
+	maps.Copy(conn.RuntimeParams, settings)
+	if conn.ValidateConnect == nil {
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
+	}
+	d := &driver{Config: cfg, conn: conn, object: ObjectName(cfg.Name)}
+	return feed.New(pgurl.Name(conn), cfg, d.run), nil
+}
+
+// ObjectName returns what a feed's publication and slot are called: weir_ and its
+// Name. A name that is long, or has other characters than a-z, 0-9 and _, is made to
+// fit and gets a suffix that keeps it distinct.
+func ObjectName(name string) string {
+	const longest = 36 // PostgreSQL allows 63, and a temporary slot has a suffix of its own.
+	name = cmp.Or(name, feed.DefaultName)
+	plain := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, name)
+	if plain == name && len(name) <= longest {
+		return "weir_" + name
+	}
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("weir_%.*s_%x", longest, plain, sum[:4])
+}

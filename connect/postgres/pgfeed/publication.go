@@ -1,0 +1,104 @@
+package pgfeed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// A publication's changes to a partition go under the name of its table.
+const options = "(publish = 'insert, update, delete, truncate', publish_via_partition_root = true)"
+
+// publish brings the publication into line with the config, and reads the catalog.
+func (s *session) publish(ctx context.Context) (err error) {
+	// Feeds that share the publication take turns. If this fails, hanging up unlocks.
+	if err := s.exec(ctx, "SET lock_timeout = '5s'; SELECT pg_advisory_lock(hashtext('"+s.object+"'))"); err != nil {
+		return err
+	}
+	if s.catalog, err = s.readCatalog(ctx); err != nil {
+		return err
+	}
+	_, problem := s.checkServer(ctx)
+	problem = errors.Join(problem, s.problems())
+	repairs := s.catalog.withdrawals(s.object)
+	if problem == nil {
+		repairs = s.repairs(s.catalog)
+	}
+	for _, statement := range repairs {
+		if err := s.exec(ctx, statement); err != nil {
+			problem = errors.Join(problem, fmt.Errorf("%w; have the owner run: %s", err, statement))
+			break
+		}
+	}
+	if s.catalog, err = s.readCatalog(ctx); err != nil {
+		return errors.Join(problem, err)
+	}
+	if err := s.exec(ctx, "SELECT pg_advisory_unlock_all()"); err != nil {
+		return err
+	}
+	if problem == nil {
+		problem = s.problems() // The tables may have changed meanwhile.
+	}
+	if problem != nil {
+		return s.out.Refuse(ctx, s.catalog.shapes(s.Tables), problem)
+	}
+	return nil
+}
+
+func (s *session) exec(ctx context.Context, statements string) error {
+	return s.use(ctx, func(ctx context.Context) error {
+		_, err := s.sql.Exec(ctx, statements)
+		return err
+	})
+}
+
+// problems says which tables cannot be followed. One that has been dropped has no
+// changes to miss, and is followed again if it comes back.
+func (s *session) problems() error {
+	var all []error
+	for _, name := range s.Tables {
+		t, exists := s.catalog.tables[name]
+		if !exists {
+			if !s.out.Knows(name) {
+				all = append(all, fmt.Errorf("there is no table %s; its name must be as in the catalog, without quotes", name))
+			}
+			continue
+		}
+		all = append(all, t.problem(s.Columns[name]))
+		for _, other := range s.catalog.tables {
+			if slices.ContainsFunc(other[1:], func(r relation) bool { return r.Partition && r.OID == t[0].OID }) {
+				all = append(all, fmt.Errorf("%s is a partition of %s, and would be published under that name: follow only one of them, under a new feed name", name, other[0].Name))
+			}
+		}
+	}
+	return errors.Join(all...)
+}
+
+// repairs returns the statements that the publication needs. Tables that are not
+// the feed's are left in it, since they may be those of a feed that shares it.
+func (d *driver) repairs(c catalog) []string {
+	statements := c.withdrawals(d.object)
+	if c.publication == "" {
+		statements = append(statements, "CREATE PUBLICATION "+d.object+" WITH "+options)
+	} else if !c.publishesAll {
+		statements = append(statements, "ALTER PUBLICATION "+d.object+" SET "+options)
+	}
+	for _, name := range d.Tables {
+		if t, exists := c.tables[name]; exists && !t.breaksWrites() && (!t[0].Published || t[0].Filtered) {
+			statements = append(statements, "ALTER PUBLICATION "+d.object+" ADD TABLE ONLY "+t[0].Quoted)
+		}
+	}
+	return statements
+}
+
+// withdrawals returns statements that take out of the publication each table whose
+// writes it breaks, or that it has only a part of.
+func (c catalog) withdrawals(publication string) (statements []string) {
+	for _, t := range c.tables {
+		if t[0].Published && (t.breaksWrites() || t[0].Filtered) {
+			statements = append(statements, "ALTER PUBLICATION "+publication+" DROP TABLE ONLY "+t[0].Quoted)
+		}
+	}
+	return statements
+}

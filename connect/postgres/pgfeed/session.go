@@ -1,0 +1,169 @@
+package pgfeed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/weirflow/weir/connect/internal/feed"
+)
+
+// A session is a pair of connections: one that carries the log, and one for queries.
+type session struct {
+	*driver
+	out *feed.Writer
+	log *pgconn.PgConn
+
+	mu  sync.Mutex
+	sql *pgx.Conn
+
+	server  string
+	catalog catalog
+	start   pglogrepl.LSN // where the slot was
+	audited pglogrepl.LSN // where the log ended when the catalog was last compared
+}
+
+func (d *driver) run(ctx context.Context, out *feed.Writer) (err error) {
+	s := &session{driver: d, out: out}
+	if s.sql, err = pgx.ConnectConfig(ctx, d.conn); err != nil {
+		return err
+	}
+	defer hangUp(s.sql.PgConn())
+	if err := s.publish(ctx); err != nil {
+		return err
+	}
+	if err := s.connectLog(ctx); err != nil {
+		return err
+	}
+	defer hangUp(s.log)
+	slot, err := s.claimSlot(ctx)
+	if err != nil {
+		return err
+	}
+	s.start = slot.confirmed
+	shapes := s.catalog.shapes(d.Tables)
+	if err := s.awaitWriters(ctx, out.Unsettled(shapes)); err != nil {
+		return err
+	}
+	if err := out.Start(ctx, s.position(s.start, ""), shapes); err != nil {
+		return err
+	}
+	err = pglogrepl.StartReplication(ctx, s.log, slot.name, s.start, pglogrepl.StartReplicationOptions{
+		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names '" + d.object + "'"},
+	})
+	if err != nil {
+		return err
+	}
+	return out.Follow(ctx, newReader(s).read, s.probe)
+}
+
+func hangUp(conn *pgconn.PgConn) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx) // The socket is closed in any case.
+}
+
+// connectLog opens the replication connection, and identifies the server.
+func (s *session) connectLog(ctx context.Context) (err error) {
+	cfg := s.conn.Config.Copy()
+	cfg.RuntimeParams["replication"] = "database"
+	if s.log, err = pgconn.ConnectConfig(ctx, cfg); code(err) == "42501" {
+		return fmt.Errorf("%w; to allow it: ALTER ROLE %s REPLICATION", err, pgx.Identifier{cfg.User}.Sanitize())
+	} else if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, feed.Patience)
+	defer cancel()
+	system, err := pglogrepl.IdentifySystem(ctx, s.log)
+	var database uint32
+	if err == nil {
+		err = s.ask(ctx, "SELECT datid FROM pg_stat_activity WHERE pid = $1 AND backend_type = 'walsender'", []any{s.log.PID()}, &database)
+	}
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = errors.New("two connections reached different servers: the url must lead straight to the primary, with no pooler")
+	}
+	if err != nil {
+		hangUp(s.log)
+	}
+	s.server = fmt.Sprintf("%s/%d/%d", system.SystemID, system.Timeline, database)
+	return err
+}
+
+// probe confirms what is saved, checks that the server is as it was, and returns
+// where its log ends. The confirmations also keep a stalled connection alive.
+func (s *session) probe(ctx context.Context) (feed.Position, error) {
+	saved := s.start
+	if p := s.out.Saved(); p.Server == s.server {
+		saved = max(saved, pglogrepl.LSN(p.Offset))
+	}
+	end, err := s.checkServer(ctx)
+	if err != nil {
+		return feed.Position{}, err
+	}
+	// This writes to the socket and touches nothing that reading does.
+	err = pglogrepl.SendStandbyStatusUpdate(ctx, s.log, pglogrepl.StandbyStatusUpdate{WALWritePosition: saved, ReplyRequested: true})
+	if err == nil && end != s.audited {
+		var now catalog
+		if now, err = s.readCatalog(ctx); err == nil && (len(s.repairs(now)) > 0 || !maps.Equal(now.shapes(s.Tables), s.catalog.shapes(s.Tables))) {
+			err = feed.ErrReshaped
+		}
+		s.audited = end
+	}
+	return s.position(end, ""), err
+}
+
+var standbyName = regexp.MustCompile(`"[^"]*"|[^\s,()]+`)
+
+// checkServer returns where the log ends, or why the server cannot be followed.
+func (s *session) checkServer(ctx context.Context) (end pglogrepl.LSN, err error) {
+	var level, standbys, application string
+	err = s.ask(ctx, `SELECT pg_current_wal_flush_lsn()::text, current_setting('wal_level'),
+		current_setting('synchronous_standby_names'), current_setting('application_name')`, nil, &end, &level, &standbys, &application)
+	if err != nil {
+		return 0, err
+	}
+	if level != "logical" {
+		return 0, fmt.Errorf("wal_level is %s: run ALTER SYSTEM SET wal_level = logical, and restart the server", level)
+	}
+	// Commits would wait for the feed, which waits for them.
+	for _, name := range standbyName.FindAllString(standbys, -1) {
+		if name = strings.Trim(name, `"`); name == "*" || strings.EqualFold(name, application) {
+			return 0, fmt.Errorf("synchronous_standby_names has %s, so the server would take the feed for a standby: name the real standbys there", name)
+		}
+	}
+	return end, nil
+}
+
+func (s *session) position(lsn pglogrepl.LSN, proof string) feed.Position {
+	return feed.Position{Server: s.server, Offset: uint64(lsn), Proof: proof}
+}
+
+// ask runs a query that returns one row at once.
+func (s *session) ask(ctx context.Context, query string, args []any, into ...any) error {
+	return s.use(ctx, func(ctx context.Context) error { return s.sql.QueryRow(ctx, query, args...).Scan(into...) })
+}
+
+// use gives work the connection for queries, for a limited time.
+func (s *session) use(ctx context.Context, work func(context.Context) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, feed.Patience)
+	defer cancel()
+	return work(ctx)
+}
+
+func code(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return ""
+}
