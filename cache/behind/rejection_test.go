@@ -1,0 +1,136 @@
+package behind_test
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/cache"
+	"github.com/weirflow/weir/cache/behind"
+	"github.com/weirflow/weir/deliver"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+func TestARejectedWriteIsKeptAndItsKeyGoesBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase()
+		db.rows = map[string]string{"b": "0", "c": "0"}
+		cfg := db.config(t)
+		s := open(t, cfg)
+		put(t, s, "z=stuck") // It holds the start of a replay before the rest.
+		put(t, s, "a=1", "a=bad", "b=bad", "c", "c=bad", "d=1")
+		time.Sleep(time.Minute)
+		Equal(t, "rows", db.contents(), map[string]string{"a": "1", "b": "0", "d": "1"})
+
+		cfg.Dir = image(t, cfg.Dir)
+		db.fail(errDown)
+		for _, s := range []*store{s, open(t, cfg)} {
+			sees(t, s, "a:1 b:0 d:1", "a", "b", "c", "d")
+			Equal(t, "undismissed", s.Stats().Undismissed, 3)
+		}
+	})
+}
+
+func TestRejectionsStayUntilDismissed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := newDatabase().config(t)
+		s := open(t, cfg)
+		put(t, s, "a=bad1", "a=bad2")
+		flush(t, s)
+		time.Sleep(time.Hour)
+		Equal(t, "rejections", rejections(t, s), []string{"a=bad2", "a=bad1"})
+		for r := range s.Rejections() {
+			Contains(t, r.Cause, "violates a constraint")
+			Equal(t, "Dismiss", s.Dismiss(t.Context(), r), nil)
+			break
+		}
+		Equal(t, "Close", s.Close(), nil)
+		Equal(t, "after a restart", rejections(t, open(t, cfg)), []string{"a=bad1"})
+	})
+}
+
+func TestAKeyThatFailsAloneIsGivenUpOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, newDatabase().config(t))
+		put(t, s, "a=stuck")
+		time.Sleep(time.Hour)
+		for minute := range 7 {
+			if minute < 5 {
+				sees(t, s, "a:stuck", "a")
+			}
+			for range 6 {
+				put(t, s, "b=1")
+				time.Sleep(10 * time.Second)
+			}
+		}
+		sees(t, s, "", "a")
+		Equal(t, "rejections", rejections(t, s), []string{"a=stuck"})
+	})
+}
+
+func TestADatabaseThatRejectsEverythingIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase()
+		db.fail(weir.Reject(errDown))
+		s := open(t, db.config(t))
+		var many []string
+		for i := range 300 {
+			many = append(many, fmt.Sprint(i, "=x"))
+		}
+		put(t, s, many...)
+		time.Sleep(time.Minute)
+		Equal(t, "state", s.Stats().Delivery.State, deliver.Down)
+		db.fail(nil)
+		flush(t, s)
+		Equal(t, "rejected and flushed", []int{len(rejections(t, s)), len(db.contents())}, []int{100, 200})
+	})
+}
+
+func TestAValueThatNoLongerDecodesIsRejected(t *testing.T) {
+	db := newDatabase()
+	cfg := withRecords(t, "a\x01\x0142", "b\x01\x01\"1\"")
+	cfg.Write = db.write
+	s := open(t, cfg)
+	flush(t, s)
+	Equal(t, "written", db.written(), "b=1")
+	Equal(t, "undismissed", s.Stats().Undismissed, 1)
+	for r := range s.Rejections() {
+		Equal(t, "bytes", string(r.Encoded), "42")
+	}
+}
+
+func TestTheCacheForgetsARejectedWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			c    *behind.Cache[string, string]
+			seen string
+		)
+		cfg := newDatabase().config(t)
+		cfg.Rejected = func(ctx context.Context, r behind.Rejection[string, string]) {
+			seen = r.Value + " is now " + Must(c.Get(ctx, r.Key))
+		}
+		c = Must(behind.OpenCache(cfg, cache.Config[string, string]{}))
+		defer c.Close()
+		Equal(t, "Set", c.Set(t.Context(), "a", "1"), nil)
+		Equal(t, "Set", c.Set(t.Context(), "a", "bad"), nil)
+		Equal(t, "at first", Must(c.Get(t.Context(), "a")), "bad")
+		flush(t, c.Store)
+		Equal(t, "in the hook", seen, "bad is now 1")
+		Equal(t, "afterwards", Must(c.Get(t.Context(), "a")), "1")
+	})
+}
+
+func TestTheCachesFilterKnowsUnflushedKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		noKeys := func(context.Context) iter.Seq2[string, error] { return func(func(string, error) bool) {} }
+		c := Must(behind.OpenCache(withRecords(t, "a\x01\x01\"1\""), cache.Config[string, string]{Filter: &cache.FilterConfig[string]{Keys: noKeys, Capacity: 100}}))
+		defer c.Close()
+		time.Sleep(time.Minute)
+		Equal(t, "ready", c.Stats().FilterReady, true)
+		Equal(t, "value", Must(c.Get(t.Context(), "a")), "1")
+	})
+}
