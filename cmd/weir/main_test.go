@@ -67,6 +67,12 @@ func (p *process) kill() {
 	}
 }
 
+func (p *process) stop() {
+	p.T.Helper()
+	Equal(p.T, "error", errors.Join(p.cmd.Process.Signal(os.Interrupt), p.cmd.Wait()), nil)
+	p.cmd = nil
+}
+
 func (p *process) database() SQLite { return OpenSQLite(p.T, filepath.Join(p.data, "events.db")) }
 
 // delivered returns a stream's rows in the default database, once all are there.

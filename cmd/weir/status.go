@@ -48,6 +48,12 @@ func (c *statusCommand) Run(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(status.Streams)) {
 		s := status.Streams[name]
 		left := fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%s", name, comma(s.Accepted), comma(s.Rate), humanize.IBytes(uint64(s.BufferBytes)), comma(s.Dropped), comma(s.Dead))
+		if s.Shared {
+			fmt.Fprintf(&notes, "Stream %s is in Kafka: BACKLOG is the lag of all relays together, and the other counts are this one's.\n", name)
+		}
+		for _, sourceName := range slices.Sorted(maps.Keys(s.Sources)) {
+			fmt.Fprintf(&notes, "Source %s of stream %s is %s.\n", sourceName, name, describeSource(s.Sources[sourceName]))
+		}
 		for _, sinkName := range slices.Sorted(maps.Keys(s.Sinks)) {
 			sink := s.Sinks[sinkName]
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", left, sinkName, sink.State, comma(sink.Delivered), comma(sink.Rate), comma(sink.Backlog), drainTime(sink))
@@ -61,7 +67,15 @@ func (c *statusCommand) Run(ctx context.Context) error {
 	return table.Flush()
 }
 
-func comma[N int | uint64 | float64](n N) string { return humanize.Comma(int64(n)) }
+func describeSource(source api.SourceStatus) string {
+	text := source.State + ", with " + comma(source.Received) + " received"
+	if source.Lag != nil {
+		text += " and a lag of " + comma(*source.Lag)
+	}
+	return text
+}
+
+func comma[N int | int64 | uint64 | float64](n N) string { return humanize.Comma(int64(n)) }
 
 func drainTime(sink api.SinkStatus) string {
 	switch {

@@ -12,6 +12,10 @@ type Status struct {
 // StreamStatus accounts for a stream. For each of its sinks,
 // Accepted = Delivered + Duplicate + Backlog + Dead + Dropped + Skipped.
 type StreamStatus struct {
+	// Shared marks a stream whose buffer is Kafka. Its backlogs and dead letters are
+	// then those of all relays, and its other counts this one's since it started.
+	Shared bool `json:"shared,omitzero"`
+
 	Accepted uint64 `json:"accepted"`
 	// Dropped is the most that the overflow policy has kept from any sink.
 	Dropped uint64 `json:"dropped"`
@@ -57,6 +61,11 @@ type SinkStatus struct {
 	// Replayed counts the events that were made backlog again.
 	Replayed uint64 `json:"replayed"`
 
+	// Lag is the backlog in a shared buffer, whose offsets are a few more than its events.
+	// It is absent until the relay has joined the sink's group.
+	Lag        *uint64     `json:"lag,omitempty"`
+	Partitions []Partition `json:"partitions,omitempty"`
+
 	State     string  `json:"state"`
 	LastError string  `json:"last_error"`
 	Rate      float64 `json:"rate"`
@@ -70,6 +79,14 @@ type SinkStatus struct {
 	// Unmapped counts, for each field that has no column, the events that had it
 	// since the relay started.
 	Unmapped map[string]uint64 `json:"unmapped_fields,omitempty"`
+}
+
+// A Partition is a sink's place in one part of a shared buffer.
+type Partition struct {
+	Number int32  `json:"number"`
+	Lag    uint64 `json:"lag"`
+	// Here is set if this relay is delivering it.
+	Here bool `json:"here"`
 }
 
 // A Blocker is the event that has been failing on its own for longest.

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -9,19 +10,23 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weirflow/weir/connect/sqlite"
-	"github.com/weirflow/weir/connect/webhook"
-	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
-	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/link"
 )
 
 // Config is the relay's settings.
 type Config struct {
-	Listen  string
+	// Listen is for HTTP. Wire is for the protocol of that name, or is empty.
+	Listen, Wire string
+	// TLS, if not nil, is for both.
+	TLS       *tls.Config
+	Token     string
+	Admission link.Admission
+	// LinkRate is in bytes a second, or zero to have it found.
+	LinkRate float64
+
 	Data    string
 	Memory  int64
-	Token   string
 	Streams map[string]Stream
 }
 
@@ -30,50 +35,23 @@ func Default() Config {
 	return Config{Listen: api.DefaultAddress, Data: "./weir-data", Memory: 32 << 20}
 }
 
-// Stream is one stream's settings. With no sinks it gets the default one.
-type Stream struct {
-	// Key and ID are JSON paths, or empty.
-	Key, ID string
-	Buffer  journal.Config
-	Sources map[string]Source
-	Sinks   map[string]Sink
-}
-
-// Source is one source's settings.
-type Source struct{}
-
-// A SinkType is a kind of destination.
-type SinkType string
-
-// The kinds of destination.
-const (
-	SQLite   SinkType = "sqlite"
-	Postgres SinkType = "postgres"
-	MySQL    SinkType = "mysql"
-	HTTP     SinkType = "http"
-	File     SinkType = "file"
-	Stdout   SinkType = "stdout"
-)
-
-// Sink is one sink's settings.
-type Sink struct {
-	Type SinkType
-	// Path is absolute, and is empty for the default database.
-	Path, URL string
-	SQL       sqlite.SinkConfig
-	HTTP      webhook.Config
-	Delivery  deliver.Config
-}
-
 // CheckListen refuses an address that is malformed, or open to others with no token.
 func (c Config) CheckListen() error {
-	host, port, err := net.SplitHostPort(c.Listen)
+	err := c.checkAddress("listen", c.Listen)
+	if c.Wire != "" {
+		err = errors.Join(err, c.checkAddress("wire", c.Wire))
+	}
+	return err
+}
+
+func (c Config) checkAddress(key, address string) error {
+	host, port, err := net.SplitHostPort(address)
 	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
-		return fmt.Errorf("listen: %q is not host:port, such as %s", c.Listen, api.DefaultAddress)
+		return fmt.Errorf("%s: %q is not host:port, such as %s", key, address, api.DefaultAddress)
 	}
 	if c.Token == "" && !IsLoopback(host) {
-		return errors.New("listen: " + c.Listen + " is reachable from other machines, so it needs a token: " +
-			"set token in the config, or WEIR_TOKEN in the environment")
+		return fmt.Errorf("%s: %s is reachable from other machines, so it needs a token: "+
+			"set token in the config, or WEIR_TOKEN in the environment", key, address)
 	}
 	return nil
 }

@@ -15,25 +15,21 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/weirflow/weir/internal/api"
-	"github.com/weirflow/weir/journal"
-	"github.com/weirflow/weir/queue"
 )
 
-type (
-	fileText struct {
-		Listen, Data, Memory scalar
-		Token                scalar
-		Streams              map[string]streamText
+type fileText struct {
+	Listen, Data, Memory, Token scalar
+
+	TLS         tlsText
+	Wire        struct{ Listen scalar }
+	Link        struct{ Rate scalar }
+	Connections struct {
+		Max        scalar
+		PerAddress scalar `yaml:"per_address"`
+		WarmUp     scalar `yaml:"warm_up"`
 	}
-	streamText struct {
-		Key, ID scalar
-		Buffer  struct {
-			MaxSize          scalar `yaml:"max_size"`
-			Overflow, Retain scalar
-		}
-		Sinks map[string]sinkText
-	}
-)
+	Streams map[string]streamText
+}
 
 // Load reads a config file, or gives the defaults if path is empty. Either way,
 // WEIR_TOKEN is the token unless the file has one.
@@ -47,7 +43,7 @@ func Load(path string) (Config, error) {
 	if err != nil {
 		return cfg, err
 	}
-	var c checker
+	c := checker{paths: map[string]SinkType{}, topics: map[string]string{}}
 	if text, err := decode(source); err != nil {
 		c.problems = []error{err}
 	} else {
@@ -84,12 +80,17 @@ func (c *checker) file(cfg *Config, text fileText) {
 	set(c, &cfg.Data, "data", text.Data, asText)
 	set(c, &cfg.Memory, "memory", text.Memory, asSize(1<<20))
 	set(c, &cfg.Token, "token", text.Token, asToken)
+	cfg.TLS = c.serverTLS(text.TLS)
+	set(c, &cfg.Wire, "listen", text.Wire.Listen, asText)
+	set(c, &cfg.LinkRate, "rate", text.Link.Rate, asLinkRate)
+	set(c, &cfg.Admission.MaxConns, "max", text.Connections.Max, asCount)
+	set(c, &cfg.Admission.MaxPerAddr, "per_address", text.Connections.PerAddress, asCount)
+	set(c, &cfg.Admission.WarmUp, "warm_up", text.Connections.WarmUp, asDuration)
 
 	cfg.Streams = map[string]Stream{}
-	owners := map[string]SinkType{}
 	for _, name := range slices.Sorted(maps.Keys(text.Streams)) {
 		c.name("stream", name)
-		cfg.Streams[name] = c.stream(text.Streams[name], owners)
+		cfg.Streams[name] = c.stream(name, text.Streams[name])
 	}
 }
 
@@ -97,24 +98,6 @@ func (c *checker) name(kind, name string) {
 	if err := api.CheckName(kind, name); err != nil {
 		c.problems = append(c.problems, err)
 	}
-}
-
-func (c *checker) stream(text streamText, owners map[string]SinkType) Stream {
-	s := Stream{Sinks: map[string]Sink{}}
-	set(c, &s.Key, "key", text.Key, asPath)
-	set(c, &s.ID, "id", text.ID, asPath)
-	set(c, &s.Buffer.MaxSize, "max_size", text.Buffer.MaxSize, asSize(journal.MinSize))
-	set(c, &s.Buffer.Retain, "retain", text.Buffer.Retain, asDuration)
-	set(c, &s.Buffer.Overflow, "overflow", text.Buffer.Overflow, asNamed[queue.Overflow])
-	for _, name := range slices.Sorted(maps.Keys(text.Sinks)) {
-		c.name("sink", name)
-		sink := c.sink(name, text.Sinks[name], s.Key != "")
-		if owner, taken := owners[sink.Path]; taken && sink.Path != "" && owner != sink.Type {
-			c.fail(text.Sinks[name].Path, "path: %s is also the path of a %s sink", sink.Path, owner)
-		}
-		s.Sinks[name], owners[sink.Path] = sink, sink.Type
-	}
-	return s
 }
 
 // asToken forgives the line ending that a secret read from a file often has.

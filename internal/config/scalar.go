@@ -44,6 +44,8 @@ func (s *scalar) UnmarshalYAML(node ast.Node) error {
 // A checker turns scalars into values, and gathers what is wrong with them.
 type checker struct {
 	problems []error
+	paths    map[string]SinkType // of the sink that has each
+	topics   map[string]string   // the stream that each is the buffer of
 }
 
 func (c *checker) fail(at scalar, format string, args ...any) {
@@ -126,6 +128,18 @@ func asRate(text string) (float64, error) {
 		return 0, fmt.Errorf("%q is not a number above zero", text)
 	}
 	return rate, nil
+}
+
+// asLinkRate reads bits a second, as links are sold, and returns bytes a second.
+func asLinkRate(text string) (float64, error) {
+	if text == "unlimited" {
+		return math.Inf(1), nil
+	}
+	bits, unit, err := humanize.ParseSI(text)
+	if err != nil || !slices.Contains([]string{"bit", "bit/s", "bps"}, unit) || bits < 8000 {
+		return 0, fmt.Errorf("%q is not unlimited, or a rate of 8kbit or more, such as 50Mbit", text)
+	}
+	return bits / 8, nil
 }
 
 var asBool = asOneOf(map[string]bool{"true": true, "false": false})

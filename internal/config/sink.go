@@ -1,29 +1,58 @@
 package config
 
 import (
-	"cmp"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	"maps"
-	"os"
+	"net/url"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
-
+	"github.com/weirflow/weir/connect/kafka"
+	"github.com/weirflow/weir/connect/rabbitmq"
+	"github.com/weirflow/weir/connect/redis"
+	"github.com/weirflow/weir/connect/sqlite"
 	"github.com/weirflow/weir/connect/webhook"
 	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/wire"
 )
 
-type sinkText struct {
-	sinkFields
-	present map[string]place
+// A SinkType is a kind of destination.
+type SinkType string
+
+// The kinds of destination.
+const (
+	SQLite   SinkType = "sqlite"
+	Postgres SinkType = "postgres"
+	MySQL    SinkType = "mysql"
+	HTTP     SinkType = "http"
+	File     SinkType = "file"
+	Stdout   SinkType = "stdout"
+	Kafka    SinkType = "kafka"
+	RabbitMQ SinkType = "rabbitmq"
+	Redis    SinkType = "redis_invalidate"
+	Weir     SinkType = "weir"
+)
+
+// Sink is one sink's settings. Only those of its type are set.
+type Sink struct {
+	Type     SinkType
+	Delivery deliver.Config
+	// Path is absolute, and is empty for the default database.
+	Path, URL string
+
+	SQL      sqlite.SinkConfig
+	HTTP     webhook.Config
+	Kafka    kafka.SinkConfig
+	RabbitMQ rabbitmq.SinkConfig
+	Redis    redis.SinkConfig
+	Relay    wire.ClientConfig
+	// Stream is that of the other relay, if it has another name there.
+	Stream string
 }
 
 type sinkFields struct {
 	Type, Path, URL scalar
+	TLS             tlsText
 
 	Order, Batch, Concurrency, Rate scalar
 	Timeout, Delay                  scalar
@@ -40,91 +69,97 @@ type sinkFields struct {
 	Headers      map[string]scalar
 	Busy, Reject []scalar
 	TooLarge     []scalar `yaml:"too_large"`
-	TLS          struct {
-		CA, Cert, Key scalar
-		ServerName    scalar `yaml:"server_name"`
-	}
-}
 
-// A place is where a value is, whatever it is.
-type place struct{ line int }
+	KafkaText `yaml:",inline"`
+	MaxRecord scalar `yaml:"max_record_size"`
 
-func (p *place) UnmarshalYAML(node ast.Node) error {
-	p.line = node.GetToken().Position.Line
-	return nil
-}
+	RouteText `yaml:",inline"`
+	Queue     scalar
+	QueueType scalar `yaml:"queue_type"`
 
-func (s *sinkText) UnmarshalYAML(decode func(any) error) error {
-	if err := decode(&s.sinkFields); err != nil {
-		return err
-	}
-	return decode(&s.present)
+	Keys          map[string]list
+	Token, Stream scalar
 }
 
 const (
-	everyKeys    = "type batch rate delay max_attempts at_most_once "
-	parallelKeys = "url order concurrency timeout hold_keys "
+	everyKeys    = "batch rate delay max_attempts at_most_once "
+	remoteKeys   = everyKeys + "timeout "
+	parallelKeys = remoteKeys + "order concurrency hold_keys "
 	sqlKeys      = "table columns upsert id_window drained "
 )
 
 // defaultConnections caps a database's writes at once, since each takes a connection.
 const defaultConnections = 8
 
-var sinkKeys = map[SinkType]string{
-	SQLite:   everyKeys + sqlKeys + "path timeout",
-	Postgres: everyKeys + sqlKeys + parallelKeys,
-	MySQL:    everyKeys + sqlKeys + parallelKeys,
-	HTTP:     everyKeys + parallelKeys + "format gzip headers busy reject too_large tls idempotency_scope",
-	File:     everyKeys + "path",
-	Stdout:   everyKeys,
+var sinkKeys = map[SinkType]keys{
+	SQLite:   {"", remoteKeys + sqlKeys + "path"},
+	Postgres: {"url", parallelKeys + sqlKeys},
+	MySQL:    {"url", parallelKeys + sqlKeys},
+	HTTP:     {"url", parallelKeys + "format gzip headers busy reject too_large tls idempotency_scope"},
+	File:     {"path", everyKeys},
+	Stdout:   {"", everyKeys},
+	Kafka:    {kafkaNeeds, remoteKeys + kafkaMay + "max_record_size"},
+	RabbitMQ: {"url", remoteKeys + "tls queue queue_type exchange exchange_type routing_key"},
+	Redis:    {"url keys", remoteKeys + "tls"},
+	Weir:     {"url", remoteKeys + "tls token stream"},
 }
 
-func (c *checker) sink(name string, text sinkText, keyed bool) (s Sink) {
-	types := map[string]SinkType{}
-	for t := range sinkKeys {
-		types[string(t)] = t
-	}
-	if set(c, &s.Type, "type", text.Type, asOneOf(types)); s.Type == "" {
-		if text.Type.line == 0 {
-			c.fail(scalar{line: max(text.Path.line, text.URL.line)}, "the sink %s needs a type", name)
-		}
+func (c *checker) sink(name string, sink typed[sinkFields], stream Stream) (s Sink) {
+	text := sink.fields
+	if s.Type = typeOf(c, "sink", name, text.Type, sink.present, sinkKeys); s.Type == "" {
 		return s
 	}
-	allowed := strings.Fields(sinkKeys[s.Type])
-	for _, key := range slices.Sorted(maps.Keys(text.present)) {
-		if !slices.Contains(allowed, key) {
-			c.fail(scalar{line: text.present[key].line}, "a %s sink has no %s", s.Type, key)
-		}
-	}
-	parallel := slices.Contains(allowed, "url")
-	if parallel && text.URL.line == 0 {
-		c.fail(text.Type, "the sink %s needs a url", name)
-	} else if s.Type == File && text.Path.line == 0 {
-		c.fail(text.Type, "the sink %s needs a path", name)
-	}
-	set(c, &s.Path, "path", text.Path, filepath.Abs)
 	set(c, &s.URL, "url", text.URL, asText)
+	set(c, &s.Path, "path", text.Path, filepath.Abs)
+	if owner, taken := c.paths[s.Path]; taken && s.Path != "" && owner != s.Type {
+		c.fail(text.Path, "path: %s is also the path of a %s sink", s.Path, owner)
+	}
+	c.paths[s.Path] = s.Type
 
 	if s.Type == Postgres || s.Type == MySQL {
 		s.Delivery.Concurrency = defaultConnections
 	}
-	// A local sink takes one write at a time, and stream order keeps key order too.
-	c.delivery(&s.Delivery, text, keyed && parallel)
-	set(c, &s.SQL.Table, "table", text.Table, asText)
-	set(c, &s.SQL.Upsert, "upsert", text.Upsert, asBool)
-	set(c, &s.SQL.Drained, "drained", text.Drained, asBool)
-	set(c, &s.SQL.Window, "id_window", text.IDWindow, asDuration)
-	s.SQL.Columns = c.texts(text.Columns)
-	if c.http(&s.HTTP, text); s.HTTP.Format == webhook.Object {
-		s.Delivery.Batch.Count = 1
+	// The others take one write at a time, and stream order keeps key order too.
+	if sinkKeys[s.Type].has("order") && stream.Key != "" {
+		s.Delivery.Order = deliver.ByKey
+	}
+	c.delivery(&s.Delivery, text, stream)
+
+	switch secure := c.clientTLS(text.TLS); s.Type {
+	case SQLite, Postgres, MySQL:
+		set(c, &s.SQL.Table, "table", text.Table, asText)
+		set(c, &s.SQL.Upsert, "upsert", text.Upsert, asBool)
+		set(c, &s.SQL.Drained, "drained", text.Drained, asBool)
+		set(c, &s.SQL.Window, "id_window", text.IDWindow, asDuration)
+		s.SQL.Columns = c.texts(text.Columns)
+	case HTTP:
+		s.HTTP.TLS = secure
+		if c.http(&s.HTTP, text); s.HTTP.Format == webhook.Object {
+			s.Delivery.Batch.Count = 1
+		}
+	case Kafka:
+		var size int64
+		set(c, &size, "max_record_size", text.MaxRecord, asSize(1<<10))
+		s.Kafka.Cluster, s.Kafka.Topic = c.topic(text.KafkaText, secure)
+		s.Kafka.MaxRecordBytes = int(min(size, 1<<30))
+	case RabbitMQ:
+		route := c.route(text.RouteText)
+		s.RabbitMQ = rabbitmq.SinkConfig{URL: s.URL, TLS: secure, Exchange: route.Exchange, ExchangeType: route.ExchangeType, RoutingKey: route.Key}
+		set(c, &s.RabbitMQ.Queue, "queue", text.Queue, asText)
+		set(c, &s.RabbitMQ.QueueType, "queue_type", text.QueueType, asQueueType)
+	case Redis:
+		s.Redis = redis.SinkConfig{URL: s.URL, TLS: secure, Keys: map[string][]string{}}
+		for table, patterns := range text.Keys {
+			s.Redis.Keys[table] = listOf(c, table, patterns, asText)
+		}
+	case Weir:
+		s.Relay.TLS = secure
+		c.relay(&s, text)
 	}
 	return s
 }
 
-func (c *checker) delivery(d *deliver.Config, text sinkText, keyed bool) {
-	if keyed {
-		d.Order = deliver.ByKey
-	}
+func (c *checker) delivery(d *deliver.Config, text sinkFields, stream Stream) {
 	set(c, &d.Order, "order", text.Order, asOneOf(map[string]deliver.Order{"stream": deliver.InOrder, "key": deliver.ByKey, "none": deliver.AnyOrder}))
 	set(c, &d.Batch.Count, "batch", text.Batch, asCount)
 	set(c, &d.Concurrency, "concurrency", text.Concurrency, asCount)
@@ -135,62 +170,36 @@ func (c *checker) delivery(d *deliver.Config, text sinkText, keyed bool) {
 	set(c, &d.HoldKeys, "hold_keys", text.HoldKeys, asBool)
 	set(c, &d.AtMostOnce, "at_most_once", text.AtMostOnce, asBool)
 	switch {
-	case d.Order == deliver.ByKey && !keyed:
+	case d.Order == deliver.ByKey && stream.Key == "" && len(stream.Sources) == 0: // A source's messages bring their keys.
 		c.fail(text.Order, "order: the stream has no key")
 	case d.HoldKeys && (d.Order != deliver.ByKey || d.AtMostOnce):
 		c.fail(text.HoldKeys, "hold_keys needs the order key, and no at_most_once")
+	case d.HoldKeys && stream.Shared != nil:
+		c.fail(text.HoldKeys, "hold_keys keeps events on one relay's disk, so it cannot go with a kafka buffer")
 	}
 }
 
-func (c *checker) http(h *webhook.Config, text sinkText) {
+func (c *checker) http(h *webhook.Config, text sinkFields) {
 	set(c, &h.Format, "format", text.Format, asNamed[webhook.Format])
 	set(c, &h.Gzip, "gzip", text.Gzip, asBool)
 	set(c, &h.Scope, "idempotency_scope", text.Scope, asText)
 	h.Headers = c.texts(text.Headers)
-	h.Busy, h.Reject, h.TooLarge = c.counts("busy", text.Busy), c.counts("reject", text.Reject), c.counts("too_large", text.TooLarge)
-	if _, ok := text.present["tls"]; !ok {
+	h.Busy, h.Reject = listOf(c, "busy", text.Busy, asCount), listOf(c, "reject", text.Reject, asCount)
+	h.TooLarge = listOf(c, "too_large", text.TooLarge, asCount)
+}
+
+func (c *checker) relay(s *Sink, text sinkFields) {
+	set(c, &s.Relay.Token, "token", text.Token, asToken)
+	set(c, &s.Stream, "stream", text.Stream, func(name string) (string, error) { return name, api.CheckName("stream", name) })
+	if s.URL == "" {
 		return
 	}
-
-	h.TLS = &tls.Config{}
-	set(c, &h.TLS.ServerName, "server_name", text.TLS.ServerName, asText)
-	set(c, &h.TLS.RootCAs, "ca", text.TLS.CA, func(path string) (*x509.CertPool, error) {
-		pem, err := os.ReadFile(path)
-		pool := x509.NewCertPool()
-		if err == nil && !pool.AppendCertsFromPEM(pem) {
-			err = errors.New(path + " holds no PEM certificate")
-		}
-		return pool, err
-	})
-	var keyPath string
-	if set(c, &keyPath, "key", text.TLS.Key, asText); keyPath != "" && text.TLS.Cert.line == 0 {
-		c.fail(text.TLS.Key, "key needs a cert")
+	u, err := url.Parse(s.URL)
+	if err != nil || u.Scheme != "weir" && u.Scheme != "weirs" || u.Port() == "" || u.Scheme+"://"+u.Host != strings.TrimSuffix(s.URL, "/") {
+		c.fail(text.URL, "url: it is not weir://host:port, or with TLS weirs://host:port, of the other relay's wire listener")
+		return
 	}
-	set(c, &h.TLS.Certificates, "cert", text.TLS.Cert, func(path string) ([]tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(path, cmp.Or(keyPath, path))
-		return []tls.Certificate{pair}, err
-	})
-}
-
-func (c *checker) texts(scalars map[string]scalar) (texts map[string]string) {
-	if scalars != nil {
-		texts = map[string]string{}
+	if s.Relay.Address = u.Host; u.Scheme == "weirs" && s.Relay.TLS == nil {
+		s.Relay.TLS = &tls.Config{}
 	}
-	for _, key := range slices.Sorted(maps.Keys(scalars)) {
-		var text string
-		set(c, &text, key, scalars[key], asText)
-		texts[key] = text
-	}
-	return texts
-}
-
-// counts keeps an empty list apart from an absent one.
-func (c *checker) counts(key string, scalars []scalar) (counts []int) {
-	if scalars != nil {
-		counts = make([]int, len(scalars))
-	}
-	for i, s := range scalars {
-		set(c, &counts[i], key, s, asCount)
-	}
-	return counts
 }

@@ -69,7 +69,7 @@ func (r *Request) head(n int) []byte {
 }
 
 func (r *Request) replaceBody(with io.Reader) error {
-	decoded := spool{intake: r.body.intake}
+	decoded := spool{intake: r.body.intake, priority: r.body.priority}
 	err := cmp.Or(decoded.fill(with), decoded.finish())
 	r.body.release()
 	r.body = decoded

@@ -19,6 +19,7 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/disk"
+	"github.com/weirflow/weir/limit"
 )
 
 const (
@@ -67,6 +68,15 @@ func New(dir string, memory int64) (*Intake, error) {
 	return &Intake{dir: dir, holding: newBudget(memory * 4 / 10), working: newBudget(memory * 5 / 10), rereading: newBudget(memory / 10)}, err
 }
 
+// Short reports whether a request of normal priority would have to wait for memory.
+func (in *Intake) Short() bool {
+	room := in.working.tryTake(limit.Normal, minBuffer)
+	if room {
+		in.working.give(limit.Normal, minBuffer)
+	}
+	return !room
+}
+
 // A Body is a request's content.
 type Body struct {
 	io.Reader
@@ -77,6 +87,8 @@ type Body struct {
 	Text bool
 	// Lines takes the body line by line, and its bad lines even if none is good.
 	Lines bool
+	// Priority is its stream's.
+	Priority limit.Priority
 }
 
 // A Request is a parsed body. It must be closed.
@@ -102,7 +114,9 @@ func (in *Intake) Receive(body Body) (_ *Request, err error) {
 	if body.Length > MaxBody {
 		return nil, errBodyTooLarge
 	}
-	r := &Request{body: spool{intake: in, expect: int(body.Length)}, good: spool{intake: in}, bad: spool{intake: in}}
+	empty := spool{intake: in, priority: body.Priority}
+	r := &Request{body: empty, good: empty, bad: empty}
+	r.body.expect = int(body.Length)
 	defer func() {
 		if err != nil {
 			r.Close()
@@ -128,7 +142,7 @@ func (r *Request) reserve(n int) (release func(), err error) {
 	ctx, cancel := context.WithDeadline(context.Background(), r.HoldUntil())
 	defer cancel()
 	defer func(began time.Time) { r.waited += time.Since(began) }(time.Now())
-	return r.body.intake.working.reserve(ctx, n)
+	return r.body.intake.working.reserve(ctx, r.body.priority, n)
 }
 
 // HoldUntil returns when a wait that begins now must end. Waits share [Hold], but

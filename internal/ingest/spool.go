@@ -12,8 +12,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
-	"github.com/weirflow/weir/internal/disk"
-	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/limit"
 )
 
 const (
@@ -27,12 +26,13 @@ const (
 // temporary file if not. Because it never waits for memory, no mix of requests
 // can deadlock, and one client's slowness cannot stop another.
 type spool struct {
-	intake  *Intake
-	expect  int      // the likely size, or zero
-	buf     []byte   // everything, or with a file what is not yet written to it
-	file    *os.File // nil while all is in memory
-	written int64
-	longest int // of its records
+	intake   *Intake
+	priority limit.Priority
+	expect   int      // the likely size, or zero
+	buf      []byte   // everything, or with a file what is not yet written to it
+	file     *os.File // nil while all is in memory
+	written  int64
+	longest  int // of its records
 }
 
 func (s *spool) size() int64 { return s.written + int64(len(s.buf)) }
@@ -46,7 +46,7 @@ func charge(capacity int) int64 {
 
 // resize moves the contents to a buffer of that size, if the budget allows.
 func (s *spool) resize(size int) bool {
-	if n := charge(size); n > 0 && !s.intake.holding.bytes.TryAcquire(n) {
+	if n := charge(size); n > 0 && !s.intake.holding.tryTake(s.priority, n) {
 		return false
 	}
 	buf := append(getBuffer(size), s.buf...)
@@ -57,7 +57,7 @@ func (s *spool) resize(size int) bool {
 
 func (s *spool) dropBuffer() {
 	if n := charge(cap(s.buf)); n > 0 {
-		s.intake.holding.bytes.Release(n)
+		s.intake.holding.give(s.priority, n)
 	}
 	if s.buf != nil {
 		putBuffer(s.buf)
@@ -92,7 +92,7 @@ func (s *spool) makeRoom() error {
 func (s *spool) flush() error {
 	const lookEvery = 1 << 20
 	if s.file == nil || s.written/lookEvery != s.size()/lookEvery {
-		if err := CheckDisk(s.intake.dir, lookEvery); err != nil {
+		if err := CheckDisk(s.intake.dir, s.priority, lookEvery); err != nil {
 			return err
 		}
 	}
@@ -107,18 +107,6 @@ func (s *spool) flush() error {
 		return weir.Busy(time.Second, err)
 	}
 	s.written, s.buf = s.size(), s.buf[:0]
-	return nil
-}
-
-// CheckDisk returns a busy error unless dir can take more bytes and keep its reserve.
-func CheckDisk(dir string, more int64) error {
-	space, err := disk.OS.Space(dir)
-	if err == nil && space.Free-more < space.Reserve() {
-		err = journal.ErrDiskFull
-	}
-	if err != nil {
-		return weir.Busy(time.Second, err)
-	}
 	return nil
 }
 
@@ -176,7 +164,7 @@ func (s *spool) release() {
 		s.file.Close()
 		os.Remove(s.file.Name())
 	}
-	*s = spool{intake: s.intake, expect: s.expect}
+	*s = spool{intake: s.intake, priority: s.priority, expect: s.expect}
 }
 
 const lengthSize = 4
@@ -213,7 +201,7 @@ func (s *spool) records() iter.Seq2[[]byte, error] {
 func (s *spool) fileRecords(yield func([]byte, error) bool) {
 	size := roundUp(max(lengthSize+s.longest, fileBuffer))
 	// Holders of this budget wait for nothing but the disk, so the wait is short.
-	release, _ := s.intake.rereading.reserve(context.Background(), size)
+	release, _ := s.intake.rereading.reserve(context.Background(), s.priority, size)
 	defer release()
 	buf := getBuffer(size)
 	defer putBuffer(buf)

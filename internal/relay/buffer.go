@@ -28,12 +28,12 @@ type buffer interface {
 
 	// events ends at the newest, unless caughtUp is set: it then calls that, and waits for more.
 	events(ctx context.Context, from position, caughtUp func() error) iter.Seq2[weir.Message, error]
+	// subscribe follows the events from an offset, and fails rather than skip any.
+	subscribe(ctx context.Context, from uint64) iter.Seq2[weir.Message, error]
 	// replay moves a sink back. It never moves one forward, which would lose events.
 	replay(ctx context.Context, k *sink, from position) (api.Done, error)
 	// passLoss moves a sink past events that are gone, if cause says that it has met some.
 	passLoss(ctx context.Context, k *sink, cause error) (_ api.Done, met bool, _ error)
-	// forget releases the backlog of a sink that has left the config.
-	forget(k *sink) error
 
 	// account returns the counts of the stream, and of each sink that has a position.
 	account(sinks map[string]*sink, deliveries map[string]deliver.Stats) api.StreamStatus
@@ -48,8 +48,8 @@ type position struct {
 // A deadStore holds the dead letters of one sink, or of intake.
 type deadStore interface {
 	weir.Appender
-	letters(context.Context) iter.Seq2[weir.Message, error]
-	// take hands the letters held to use, and lets go of those that it commits.
-	take(ctx context.Context, use func(weir.Source) error) error
-	purge(context.Context) (purged uint64, _ error)
+	All(context.Context) iter.Seq2[weir.Message, error]
+	// Take hands the letters held to use, and lets go of those that it commits.
+	Take(ctx context.Context, use func(weir.Source) error) error
+	Purge(context.Context) (purged uint64, _ error)
 }

@@ -37,7 +37,9 @@ func replay(ctx context.Context, op operation) (api.Done, error) {
 // skip gets a sink past what blocks it: an event, or events that are gone.
 func skip(ctx context.Context, op operation) (api.Done, error) {
 	k, err := op.liveSink()
-	if err != nil {
+	if name := op.PathValue("sink"); err != nil && op.stream.sources[name] != nil {
+		return op.stream.sources[name].passLoss(ctx, name)
+	} else if err != nil {
 		return api.Done{}, err
 	}
 	if passed, met, err := op.stream.buffer.passLoss(ctx, k, k.delivery.Stats().Cause); met {
@@ -66,14 +68,16 @@ func forget(_ context.Context, op operation) (api.Done, error) {
 	case k.delivery != nil:
 		return api.Done{}, refuse(http.StatusConflict, "the sink %s is in use: take it out of the config first", k.name)
 	}
-	return done(status.Backlog, "forgot %s and its backlog of %s", k.name, counted(status.Backlog, "event")), op.stream.buffer.forget(k)
+	// Only a local buffer has sinks that are not in the config.
+	err = op.stream.buffer.(*localBuffer).forget(k)
+	return done(status.Backlog, "forgot %s and its backlog of %s", k.name, counted(status.Backlog, "event")), err
 }
 
 func purgeDead(ctx context.Context, op operation) (api.Done, error) {
 	sinks, named, err := op.sinks()
 	var total uint64
 	purge := func(store deadStore) error {
-		purged, err := store.purge(ctx)
+		purged, err := store.Purge(ctx)
 		total += purged
 		return err
 	}
@@ -96,7 +100,7 @@ func retryDead(ctx context.Context, op operation) (api.Done, error) {
 	var total deliver.Counts
 	for _, k := range sinks {
 		if err == nil && k.delivery != nil {
-			err = k.dead.take(ctx, func(letters weir.Source) error {
+			err = k.dead.Take(ctx, func(letters weir.Source) error {
 				counts, err := k.redeliver(ctx, unpacking{letters})
 				total.Delivered, total.Dead = total.Delivered+counts.Delivered+counts.Duplicates, total.Dead+counts.Dead
 				return err
@@ -167,7 +171,7 @@ func (k *sink) releaseKeys(ctx context.Context) error {
 	for _, key := range k.delivery.Held() {
 		free[key] = true
 	}
-	for m, err := range k.dead.letters(ctx) {
+	for m, err := range k.dead.All(ctx) {
 		if err != nil {
 			return err
 		}

@@ -24,14 +24,11 @@ type fixture struct {
 }
 
 // start runs a relay in dir. DIR in the config stands for it.
-func start(t *testing.T, dir, yaml string, adjust ...func(*Relay)) *fixture {
+func start(t *testing.T, dir, yaml string) *fixture {
 	t.Helper()
 	cfg := Must(config.Load(WriteFile(t, dir, "weir.yaml", strings.ReplaceAll(yaml, "DIR", dir))))
 	cfg.Listen, cfg.Data = "127.0.0.1:0", filepath.Join(dir, "data")
 	r := Must(Open(cfg, io.Discard, slog.New(slog.NewTextHandler(t.Output(), nil))))
-	for _, change := range adjust {
-		change(r)
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- r.Run(ctx) }()

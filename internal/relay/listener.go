@@ -2,6 +2,8 @@ package relay
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -9,10 +11,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weirflow/weir/link"
 )
 
 const (
-	// maxConnections bounds the memory that connections take apart from events.
+	// maxConnections, by default, bounds the memory that connections take apart from events.
 	maxConnections = 1024
 	// patience is how long a connection may keep the relay waiting while
 	// another needs its place.
@@ -26,32 +30,33 @@ const (
 	bodyTime      = 15 * time.Minute
 )
 
-// A listener limits connections. At the limit a newcomer takes the place of the
-// idlest, so that silent clients cannot keep others out.
+// A listener admits HTTP connections, and gives up on those that keep it waiting.
 type listener struct {
-	net.Listener
-	limit   int
-	crowded atomic.Bool // a newcomer is waiting
-	closed  atomic.Bool
+	*link.Listener
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
 }
 
-func listen(address string) (*listener, error) {
+func listen(address string, outbound *link.Link, admission link.Admission) (*listener, error) {
 	inner, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	return &listener{Listener: inner, limit: maxConnections, conns: map[*conn]struct{}{}}, nil
+	admission.Patience = patience
+	admitted, err := outbound.Admit(inner, admission)
+	if err != nil {
+		return nil, errors.Join(err, inner.Close())
+	}
+	return &listener{Listener: admitted, conns: map[*conn]struct{}{}}, nil
 }
 
-// A conn's times are from [clock], and are zero while the relay is not waiting for
+// A conn expires at a time from [clock], or at zero while the relay is not waiting for
 // its client. One sweep a second enforces them all, which costs much less than
 // setting the socket's deadline several times a request.
 type conn struct {
-	*net.TCPConn
-	awaited, expires atomic.Int64
+	*link.Conn
+	expires atomic.Int64
 }
 
 var started = time.Now()
@@ -59,9 +64,15 @@ var started = time.Now()
 // clock is monotonic, and never zero.
 func clock() time.Duration { return time.Since(started) + 1 }
 
+// await also lets a newcomer take the connection's place.
 func (c *conn) await(since, until time.Duration) {
-	c.awaited.Store(int64(since))
+	c.SetIdle(started.Add(since))
 	c.expires.Store(int64(until))
+}
+
+func (c *conn) resume() {
+	c.SetActive()
+	c.expires.Store(0)
 }
 
 func (c *conn) awaitFor(silence time.Duration) {
@@ -74,56 +85,18 @@ func (l *listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{TCPConn: accepted.(*net.TCPConn)}
-	for !l.admit(c) {
-		if l.closed.Load() {
-			c.Close()
-			return nil, net.ErrClosed
-		}
-		l.crowded.Store(true)
-		time.Sleep(5 * time.Millisecond)
-	}
-	l.crowded.Store(false)
+	c := &conn{Conn: accepted.(*link.Conn)}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.conns[c] = struct{}{}
 	return c, nil
 }
 
-func (l *listener) Close() error {
-	l.closed.Store(true)
-	return l.Listener.Close()
-}
-
-func (l *listener) admit(newcomer *conn) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.conns) >= l.limit && !l.evictIdlest() {
-		return false
+func underTLS(nc net.Conn) *conn {
+	if secure, ok := nc.(*tls.Conn); ok {
+		nc = secure.NetConn()
 	}
-	l.conns[newcomer] = struct{}{}
-	return true
-}
-
-// evictIdlest needs mu.
-func (l *listener) evictIdlest() bool {
-	var idlest *conn
-	longest := int64(clock() - patience)
-	for c := range l.conns {
-		if since := c.awaited.Load(); since != 0 && since < longest {
-			idlest, longest = c, since
-		}
-	}
-	if idlest != nil {
-		idlest.Close()
-		delete(l.conns, idlest)
-	}
-	return idlest != nil
-}
-
-// evictIdle closes every connection that has outlasted the relay's patience.
-func (l *listener) evictIdle() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for l.evictIdlest() {
-	}
+	return nc.(*conn)
 }
 
 // expire fails the reads and writes that have waited too long, as of now.
@@ -140,13 +113,13 @@ func (l *listener) expire(now time.Duration) {
 
 // track is the server's ConnState hook.
 func (l *listener) track(nc net.Conn, state http.ConnState) {
-	switch c := nc.(*conn); state {
+	switch c := underTLS(nc); state {
 	case http.StateNew:
 		c.awaitFor(headerSilence)
 	case http.StateIdle:
 		c.awaitFor(idleSilence)
 	case http.StateActive:
-		c.await(0, 0)
+		c.resume()
 	case http.StateClosed, http.StateHijacked:
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -157,7 +130,7 @@ func (l *listener) track(nc net.Conn, state http.ConnState) {
 type connKey struct{}
 
 func withConn(ctx context.Context, c net.Conn) context.Context {
-	return context.WithValue(ctx, connKey{}, c)
+	return context.WithValue(ctx, connKey{}, underTLS(c))
 }
 
 func connOf(req *http.Request) *conn { return req.Context().Value(connKey{}).(*conn) }
@@ -178,7 +151,7 @@ func (p *paced) Read(b []byte) (int, error) {
 	now := clock()
 	earned := time.Duration(p.read/fairRate) * time.Second
 	p.conn.await(min(p.began+earned, now), min(now+bodySilence, p.began+bodyTime))
-	defer p.conn.await(0, 0)
+	defer p.conn.resume()
 	if now > p.began+bodyTime {
 		return 0, os.ErrDeadlineExceeded
 	}

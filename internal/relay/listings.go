@@ -119,7 +119,7 @@ func listDead(ctx context.Context, op operation, out *listing) error {
 		stores = append(stores, k.dead)
 	}
 	for _, store := range stores {
-		for m, err := range store.letters(ctx) {
+		for m, err := range store.All(ctx) {
 			if err == nil {
 				err = writeLine(out, new(op.stream.describe(deliver.Unpack(m))))
 			}

@@ -16,21 +16,32 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/internal/disk"
+	"github.com/weirflow/weir/internal/ingest"
 	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/limit"
+	"github.com/weirflow/weir/wire"
 )
 
 // A localBuffer is journals in a stream's directory.
 type localBuffer struct {
 	*journal.Journal
 	dir       string
+	priority  limit.Priority
 	dead      map[string]*localDead // by sink; filled as the stream opens
 	oversized sync.Mutex            // guards the directory of rejected events that are too large
 }
 
-func openLocal(dir string, cfg journal.Config) (*localBuffer, error) {
-	j, err := journal.Open(filepath.Join(dir, "journal"), cfg)
-	return &localBuffer{Journal: j, dir: dir, dead: map[string]*localDead{}}, err
+func openLocal(dir string, cfg config.Stream) (*localBuffer, error) {
+	// The directory of streams is there, and this one may not be yet.
+	space, err := disk.OS.Space(filepath.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	cfg.Buffer.Reserve = ingest.Reserve(space, cfg.Priority)
+	j, err := journal.Open(filepath.Join(dir, "journal"), cfg.Buffer)
+	return &localBuffer{Journal: j, dir: dir, priority: cfg.Priority, dead: map[string]*localDead{}}, err
 }
 
 func (b *localBuffer) Close() error {
@@ -59,7 +70,7 @@ func (b *localBuffer) reviewFormerSinks(s *stream, log *slog.Logger) (err error)
 		if k == nil || k.delivery != nil {
 			continue
 		}
-		if k.leftParked, err = deliver.CountParked(k.parkDir()); err != nil {
+		if k.leftParked, err = deliver.CountParked(parkDir(b.dir, k.name)); err != nil {
 			return err
 		}
 		if backlog := reader.Backlog + uint64(k.leftParked); backlog > 0 {
@@ -78,8 +89,33 @@ func formerSinkAdvice(stream, sink string) string {
 	return "no longer in the config, and its backlog is kept: put it back, or run: weir sink forget " + stream + " " + sink
 }
 
+// checkNothingLeft refuses a stream that would leave events behind in dir.
+func checkNothingLeft(dir string, cfg config.Stream) (err error) {
+	if _, err := os.Stat(filepath.Join(dir, "journal")); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	b, err := openLocal(dir, cfg)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	names, err := b.knownSinks()
+	slices.Sort(names)
+	var left uint64
+	for _, name := range append(slices.Compact(names), "") {
+		_, deadErr := b.deadLetters(name)
+		parked, parkedErr := deliver.CountParked(parkDir(dir, name))
+		left += b.Stats().Readers[name].Backlog + b.dead[name].stats().held + uint64(parked)
+		err = errors.Join(err, deadErr, parkedErr)
+	}
+	if err == nil && left > 0 {
+		err = fmt.Errorf("its local buffer still has %s undelivered or dead: go back to that buffer, and see docs/scaling.md", counted(left, "event"))
+	}
+	return err
+}
+
 func (b *localBuffer) forget(k *sink) error {
-	return errors.Join(os.RemoveAll(k.parkDir()), b.Forget(k.name))
+	return errors.Join(os.RemoveAll(parkDir(b.dir, k.name)), b.Forget(k.name))
 }
 
 func (b *localBuffer) offsetOf(p position) (uint64, error) {
@@ -109,6 +145,10 @@ func (b *localBuffer) events(ctx context.Context, from position, caughtUp func()
 		}
 		yield(weir.Message{}, err)
 	}
+}
+
+func (b *localBuffer) subscribe(ctx context.Context, from uint64) iter.Seq2[weir.Message, error] {
+	return wire.Follow(ctx, b.Journal, from)
 }
 
 func (b *localBuffer) replay(ctx context.Context, k *sink, to position) (api.Done, error) {

@@ -94,14 +94,14 @@ func (d *localDead) stats() deadStats {
 	}
 }
 
-func (d *localDead) letters(context.Context) iter.Seq2[weir.Message, error] {
+func (d *localDead) All(context.Context) iter.Seq2[weir.Message, error] {
 	if j := d.opened(); j != nil {
 		return j.Messages(d.stats().position)
 	}
 	return weir.BatchOf().Messages
 }
 
-func (d *localDead) take(ctx context.Context, use func(weir.Source) error) error {
+func (d *localDead) Take(ctx context.Context, use func(weir.Source) error) error {
 	return d.operate(func(reader weir.Reader, first, end uint64) error {
 		// The source ends by counting, so the reader must not leave out what an
 		// interrupted retry got done beyond its position.
@@ -112,7 +112,7 @@ func (d *localDead) take(ctx context.Context, use func(weir.Source) error) error
 	})
 }
 
-func (d *localDead) purge(ctx context.Context) (purged uint64, err error) {
+func (d *localDead) Purge(ctx context.Context) (purged uint64, err error) {
 	err = d.operate(func(reader weir.Reader, first, end uint64) error {
 		purged = end - first
 		return reader.SeekOffset(ctx, 0, end)

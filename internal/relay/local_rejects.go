@@ -31,10 +31,10 @@ type localRejects struct {
 	buffer *localBuffer
 }
 
-func (r localRejects) purge(ctx context.Context) (uint64, error) {
+func (r localRejects) Purge(ctx context.Context) (uint64, error) {
 	r.buffer.oversized.Lock()
 	defer r.buffer.oversized.Unlock()
-	purged, err := r.localDead.purge(ctx)
+	purged, err := r.localDead.Purge(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -55,7 +55,7 @@ func (b *localBuffer) checkRoomForRejects(request *ingest.Request) error {
 	if used+held+oversized > maxDeadBytes {
 		return weir.Busy(10*time.Second, errDeadLettersFull)
 	}
-	return ingest.CheckDisk(b.dir, held+oversized)
+	return ingest.CheckDisk(b.dir, b.priority, held+oversized)
 }
 
 func (b *localBuffer) storeRejects(ctx context.Context, request *ingest.Request, key string) error {

@@ -23,7 +23,12 @@ type deliveryMemory struct {
 func newDeliveryMemory(cfg config.Config) deliveryMemory {
 	shares := int64(1)
 	for _, s := range cfg.Streams {
-		shares += int64(len(s.Sinks) + len(s.Sources))
+		// What a source has fetched ahead takes a share too, as does a reader of Kafka's.
+		if shares += 2 * int64(len(s.Sources)); s.Shared != nil {
+			shares += 2 * int64(len(sinksOf(s)))
+		} else {
+			shares += int64(len(s.Sinks))
+		}
 	}
 	total := cfg.Memory * 3 / 8
 	return deliveryMemory{total: total, share: total / shares, pool: semaphore.NewWeighted(total / shares)}
@@ -38,6 +43,9 @@ func costOf(size weir.Size) int64 { return int64(size.Bytes + size.Count*message
 func (m deliveryMemory) window() weir.Size {
 	return weir.Size{Count: max(int(m.share)/3/messageOverhead, 1), Bytes: max(int(m.share)/3*2, 1)}
 }
+
+// readAhead is what a Kafka reader may hold.
+func (m deliveryMemory) readAhead() int { return max(int(m.share), 64<<10) }
 
 func (m deliveryMemory) pooled(reader weir.Reader) weir.Reader {
 	return &pooledSource{Reader: reader, pool: m.pool, most: m.share}

@@ -1,13 +1,68 @@
 package relay
 
 import (
-	"errors"
+	"io"
 
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/kafka"
+	"github.com/weirflow/weir/connect/mysql/myfeed"
+	"github.com/weirflow/weir/connect/postgres/pgfeed"
+	"github.com/weirflow/weir/connect/rabbitmq"
+	"github.com/weirflow/weir/connect/redis"
 	"github.com/weirflow/weir/internal/config"
 )
 
-func openOrigin(string, config.Stream, string, string, int64) (origin, error) {
-	return origin{}, errors.ErrUnsupported
+// An origin is a source of any kind.
+type origin struct {
+	source interface {
+		weir.Source
+		io.Closer
+	}
+	// lag, if set, returns how many messages have yet to be taken.
+	lag func() uint64
 }
 
-func openBuffer(dir string, cfg config.Stream) (buffer, error) { return openLocal(dir, cfg.Buffer) }
+// openOrigin touches neither dir nor the network. Columns are those that a change must have.
+func openOrigin(cfg config.Source, dir string, columns map[string][]string, memory deliveryMemory) (origin, error) {
+	switch {
+	case cfg.Type == config.FromKafka && cfg.Share:
+		queue, err := kafka.NewQueue(kafka.QueueConfig{Cluster: cfg.Kafka.Cluster, Topic: cfg.Kafka.Topic, Group: cfg.Kafka.Group})
+		return origin{source: queue}, err
+	case cfg.Type == config.FromKafka:
+		cfg.Kafka.Memory = memory.readAhead()
+		source, err := kafka.NewSource(cfg.Kafka)
+		return origin{source, func() uint64 { return source.Stats().Lag }}, err
+	case cfg.Type == config.FromRabbitMQ:
+		cfg.RabbitMQ.Dir = dir
+		source, err := rabbitmq.NewSource(cfg.RabbitMQ)
+		return origin{source, func() uint64 { return uint64(source.Stats().Backlog) }}, err
+	}
+	cfg.Changes.Dir, cfg.Changes.Columns = dir, map[string][]string{}
+	for _, table := range cfg.Changes.Tables {
+		cfg.Changes.Columns[table] = columns[table]
+	}
+	follow := pgfeed.New
+	if cfg.Type == config.FromMySQL {
+		follow = myfeed.New
+	}
+	feed, err := follow(cfg.Changes)
+	return origin{source: feed}, err
+}
+
+// keyColumns returns the columns of each table that a stream's sinks make cache keys of.
+func keyColumns(stream config.Stream) map[string][]string {
+	columns := map[string][]string{}
+	for _, cfg := range stream.Sinks {
+		if cfg.Type != config.Redis {
+			continue
+		}
+		// An error is reported when the sink is opened.
+		if sink, err := redis.NewSink(cfg.Redis); err == nil {
+			for table, names := range sink.Columns() {
+				columns[table] = append(columns[table], names...)
+			}
+			sink.Close()
+		}
+	}
+	return columns
+}

@@ -61,6 +61,7 @@ func (r *Relay) post(req *http.Request, name string, s *stream) (api.Result, err
 		Encoding: req.Header.Get("Content-Encoding"),
 		Text:     strings.EqualFold(strings.TrimSpace(mediaType), "text/plain"),
 		Lines:    req.URL.RawQuery != "" && req.URL.Query().Get("lines") == "true",
+		Priority: r.cfg.Streams[name].Priority,
 	})
 	if err != nil {
 		return api.Result{}, err

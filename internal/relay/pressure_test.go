@@ -124,7 +124,7 @@ func TestSilentClientsHoldNobodyUp(t *testing.T) {
 
 func TestANewcomerTakesThePlaceOfTheIdlestConnection(t *testing.T) {
 	t.Parallel()
-	f := start(t, t.TempDir(), "", func(r *Relay) { r.listener.limit = 4 })
+	f := start(t, t.TempDir(), "connections: {max: 4}")
 	idlest := f.begin(100, "{")
 	Eventually(t, "the relay is waiting for the first", func() bool {
 		f.relay.listener.mu.Lock()
@@ -148,7 +148,10 @@ func TestStoppingFinishesWhatIsInFlight(t *testing.T) {
 	c := f.begin(len(body), body[:len(body)-1])
 	Eventually(t, "the body is being read", func() bool { return len(Must(os.ReadDir(filepath.Join(f.dir, "data", "spool")))) > 0 })
 	go f.stop()
-	Eventually(t, "intake has stopped", func() bool { return f.relay.listener.closed.Load() })
+	Eventually(t, "intake has stopped", func() bool {
+		c, err := net.Dial("tcp", f.Address)
+		return err != nil || c.Close() != nil
+	})
 
 	Must(io.WriteString(c, "}"))
 	Equal(t, "answer", answerOn(c), 200)

@@ -1,8 +1,9 @@
-// Package relay puts Weir's library together as a server: HTTP in front of a
-// journal for each stream, and a delivery for each of its sinks.
+// Package relay puts Weir's library together as a server: listeners in front of a
+// buffer for each stream, and a delivery for each of its sources and sinks.
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,15 +16,20 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/internal/disk"
 	"github.com/weirflow/weir/internal/ingest"
+	"github.com/weirflow/weir/link"
 )
 
 const (
 	maxUnconfigured = 256
+	// linkBudget is what may wait for the link, on all connections together.
+	linkBudget = 1 << 20
 	// drainTime is how long healthy sinks get to catch up when the relay stops.
 	drainTime = 2 * time.Second
 )
@@ -35,7 +41,9 @@ type Relay struct {
 	cfg      config.Config
 	log      *slog.Logger
 	lock     io.Closer
+	link     *link.Link
 	listener *listener
+	wire     *wireServer // nil unless it is in the config
 	intake   *ingest.Intake
 	memory   deliveryMemory
 	sinks    *destinations
@@ -50,21 +58,6 @@ type Relay struct {
 	broken  map[string]error // streams that exist and could not be opened
 }
 
-// Check finds what is wrong with a config, without touching any destination.
-func Check(cfg config.Config) error {
-	sinks := newDestinations(cfg.Data, io.Discard)
-	err := cfg.CheckListen()
-	for _, name := range slices.Sorted(maps.Keys(cfg.Streams)) {
-		stream := cfg.Streams[name]
-		for _, sinkName := range slices.Sorted(maps.Keys(stream.Sinks)) {
-			if _, problem := sinks.open(name, stream.ID, stream.Sinks[sinkName]); problem != nil {
-				err = errors.Join(err, fmt.Errorf("sink %s of stream %s: %w", sinkName, name, problem))
-			}
-		}
-	}
-	return errors.Join(err, sinks.close())
-}
-
 // Open recovers the data directory, starts delivering and binds the address.
 // The caller must then call [Relay.Run].
 func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err error) {
@@ -75,9 +68,13 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 		return nil, err
 	}
 	r := &Relay{
-		cfg: cfg, log: log, memory: newDeliveryMemory(cfg), sinks: newDestinations(cfg.Data, stdout),
+		cfg: cfg, log: log, memory: newDeliveryMemory(cfg),
 		streams: map[string]*stream{}, broken: map[string]error{}, listings: make(chan struct{}, maxListings),
 	}
+	if r.link, err = link.New(link.Config{Rate: cfg.LinkRate, Budget: linkBudget, OnEvict: r.noteEviction}); err != nil {
+		return nil, err
+	}
+	r.sinks = newDestinations(cfg.Data, stdout, r.link)
 	if err := disk.MakeDir(disk.OS, r.streamsDir()); err != nil {
 		return nil, err
 	}
@@ -89,15 +86,20 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 			r.lock.Close()
 		}
 	}()
-	if r.intake, err = ingest.New(filepath.Join(cfg.Data, "spool"), cfg.Memory-r.memory.total); err != nil {
+	if r.intake, err = ingest.New(filepath.Join(cfg.Data, "spool"), cfg.Memory-r.memory.total-wireShare(cfg)); err != nil {
 		return nil, err
 	}
 	stored, err := disk.OS.List(r.streamsDir())
 	if err != nil {
 		return nil, err
 	}
-	if r.listener, err = listen(cfg.Listen); err != nil {
+	admission := cfg.Admission
+	admission.MaxConns, admission.Pressure = cmp.Or(admission.MaxConns, maxConnections), r.intake.Short
+	if r.listener, err = listen(cfg.Listen, r.link, admission); err != nil {
 		return nil, err
+	}
+	if r.wire, err = r.listenWire(admission); err != nil {
+		return nil, errors.Join(err, r.listener.Close())
 	}
 
 	r.delivering, r.stopDelivering = context.WithCancel(context.Background())
@@ -116,14 +118,32 @@ func (r *Relay) streamsDir() string { return filepath.Join(r.cfg.Data, "streams"
 // Addr returns the address that the relay listens on.
 func (r *Relay) Addr() net.Addr { return r.listener.Addr() }
 
+// URL returns where the relay answers HTTP.
+func (r *Relay) URL() string {
+	if r.cfg.TLS != nil {
+		return "https://" + r.Addr().String()
+	}
+	return "http://" + r.Addr().String()
+}
+
+func (r *Relay) noteEviction(stalled *link.StalledError) {
+	r.log.Warn("closed the connection of a reader that had stopped", "address", stalled.Addr, "for", stalled.For)
+}
+
 // Run serves until ctx ends. It then stops intake, finishes the requests and
 // writes that are under way, and closes everything.
 func (r *Relay) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { r.watch(ctx) })
-	r.log.Info("listening", "url", "http://"+r.Addr().String(), "data", r.cfg.Data)
-	err := r.serve(ctx)
+	r.log.Info("listening", "url", r.URL(), "data", r.cfg.Data)
+	servers, serving := errgroup.WithContext(ctx)
+	servers.Go(func() error { return r.serve(serving) })
+	if r.wire != nil {
+		r.log.Info("listening for the wire protocol", "address", r.wire.listener.Addr())
+		servers.Go(func() error { return r.wire.serve(serving) })
+	}
+	err := servers.Wait()
 	stop()
 	watcher.Wait()
 
@@ -177,6 +197,9 @@ func (r *Relay) findStream(name string) (*stream, error) {
 
 // streamFor returns a stream, creating it on first use.
 func (r *Relay) streamFor(name string) (*stream, error) {
+	if s, err := r.findStream(name); s != nil || err != nil {
+		return s, err
+	}
 	r.opening.Lock()
 	defer r.opening.Unlock()
 	if s, err := r.findStream(name); s != nil || err != nil {

@@ -2,11 +2,13 @@ package relay
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"math"
+	"net"
 	"net/http"
 	"path"
 	"strconv"
@@ -35,7 +37,7 @@ func (r *Relay) serve(ctx context.Context) error {
 				return
 			}
 			defer handling.RUnlock()
-			if r.listener.crowded.Load() {
+			if r.listener.Crowded() {
 				w.Header().Set("Connection", "close")
 			}
 			routes.ServeHTTP(w, req)
@@ -48,7 +50,12 @@ func (r *Relay) serve(ctx context.Context) error {
 		ErrorLog:       slog.NewLogLogger(r.log.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(r.listener) }()
+	var listener net.Listener = r.listener
+	if r.cfg.TLS != nil {
+		// It offers no HTTP/2, whose streams would share one connection's place and deadlines.
+		listener = tls.NewListener(listener, r.cfg.TLS)
+	}
+	go func() { failed <- server.Serve(listener) }()
 
 	var err error
 	select {
@@ -58,7 +65,7 @@ func (r *Relay) serve(ctx context.Context) error {
 	}
 	grace, cancel := context.WithTimeout(context.Background(), shutdownTime)
 	defer cancel()
-	defer time.AfterFunc(2*patience, r.listener.evictIdle).Stop()
+	defer time.AfterFunc(2*patience, r.listener.CloseIdle).Stop()
 	if server.Shutdown(grace) != nil {
 		server.Close()
 	}

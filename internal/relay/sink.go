@@ -15,7 +15,6 @@ import (
 // A sink is one destination of a stream. One that has left the config has no delivery.
 type sink struct {
 	name string
-	dir  string
 	dead deadStore
 
 	reader      weir.Reader
@@ -32,18 +31,18 @@ type sink struct {
 
 func newSink(s *stream, name string) (*sink, error) {
 	dead, err := s.buffer.deadLetters(name)
-	return &sink{name: name, dir: filepath.Join(s.dir, "sinks", name), dead: dead, state: string(deliver.OK)}, err
+	return &sink{name: name, dead: dead, state: string(deliver.OK)}, err
 }
 
-func (k *sink) parkDir() string { return filepath.Join(k.dir, "parked") }
+func parkDir(streamDir, sink string) string { return filepath.Join(streamDir, "sinks", sink, "parked") }
 
 // connect gives a sink its reader, its destination and the delivery between them.
 func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sink) (err error) {
-	if k.destination, err = r.sinks.open(s.name, stream.ID, cfg); err != nil {
+	if k.destination, err = r.sinks.open(s.name, stream, cfg); err != nil {
 		return err
 	}
 	if k.table, _ = k.destination.(*sqlite.Sink); k.table == nil && stream.ID != "" {
-		if k.dedup, err = deliver.NewDedup(k.destination, filepath.Join(k.dir, "ids")); err != nil {
+		if k.dedup, err = deliver.NewDedup(k.destination, filepath.Join(s.dir, "sinks", k.name, "ids")); err != nil {
 			return err
 		}
 		k.destination = k.dedup
@@ -51,18 +50,18 @@ func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sin
 	if k.reader, err = s.buffer.Reader(k.name); err != nil {
 		return err
 	}
-	if stream.Key != "" || stream.ID != "" {
-		k.reader = namingReader{k.reader, namingOf(stream)}
-	}
-	if len(stream.Sinks) == 0 {
-		k.reader = r.memory.pooled(k.reader)
-	}
-
 	d := cfg.Delivery
 	d.Window, d.Name, d.DeadLetters, d.Grace = r.memory.window(), k.name, k.dead, 2*time.Second
-	// What one relay parked would be overtaken once another had its partition.
+	// A shared buffer names events on their way in. It cannot park them, since what
+	// one relay parked would be overtaken once another had its partition.
 	if local, ok := s.buffer.(*localBuffer); ok {
-		d.ParkDir, d.ParkBytes = k.parkDir(), min(local.Stats().MaxSize, 1<<30)
+		d.ParkDir, d.ParkBytes = parkDir(s.dir, k.name), min(local.Stats().MaxSize, 1<<30)
+		if stream.Key != "" || stream.ID != "" {
+			k.reader = namingReader{k.reader, namingOf(stream)}
+		}
+		if len(stream.Sinks) == 0 {
+			k.reader = r.memory.pooled(k.reader)
+		}
 	}
 	switch cfg.Type {
 	case config.Stdout, config.File:

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
+	"net/http"
 	"slices"
 	"time"
 
@@ -24,16 +24,8 @@ type source struct {
 	state    string // as last logged
 }
 
-// An origin is a source of any kind.
-type origin struct {
-	weir.Source
-	io.Closer
-	// lag, if set, returns how many messages have yet to be taken.
-	lag func() uint64
-}
-
 func newSource(s *stream, from origin, window weir.Size) (*source, error) {
-	delivery, err := deliver.New(from, weir.SinkFunc(s.take), deliver.Config{
+	delivery, err := deliver.New(from.source, weir.SinkFunc(s.take), deliver.Config{
 		Window: window, Grace: 2 * time.Second, DeadLetters: s.rejected,
 		RejectRun: -1, // A buffer rejects only what can never fit.
 	})
@@ -41,7 +33,7 @@ func newSource(s *stream, from origin, window weir.Size) (*source, error) {
 }
 
 func (f *source) run(ctx context.Context) error {
-	return errors.Join(f.delivery.Run(ctx), f.from.Close())
+	return errors.Join(f.delivery.Run(ctx), f.from.source.Close())
 }
 
 func (f *source) status() api.SourceStatus {
@@ -51,6 +43,15 @@ func (f *source) status() api.SourceStatus {
 		status.Lag = new(f.from.lag())
 	}
 	return status
+}
+
+// passLoss is for a Kafka source whose records were removed before it read them.
+func (f *source) passLoss(ctx context.Context, name string) (api.Done, error) {
+	passed, met, err := passKafkaLoss(ctx, name, f.from.source, f.delivery.Stats().Cause)
+	if !met {
+		err = refuse(http.StatusConflict, "the source %s has not lost its position", name)
+	}
+	return passed, err
 }
 
 // take stores a source's messages.

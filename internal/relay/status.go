@@ -39,7 +39,7 @@ func (s *stream) status() api.StreamStatus {
 		if out.Backlog == 0 {
 			out.DrainSeconds = new(0.0)
 		} else if gain := out.Rate - status.Rate; gain > 0 {
-			out.DrainSeconds = new(float64(out.Backlog) / gain)
+			out.DrainSeconds = new(float64(ownBacklog(out)) / gain)
 		}
 		status.Sinks[name] = out
 	}
@@ -48,6 +48,16 @@ func (s *stream) status() api.StreamStatus {
 		status.Sources[name] = f.status()
 	}
 	return status
+}
+
+// ownBacklog leaves out the partitions that other relays are delivering.
+func ownBacklog(sink api.SinkStatus) uint64 {
+	for _, p := range sink.Partitions {
+		if !p.Here {
+			sink.Backlog -= p.Lag
+		}
+	}
+	return sink.Backlog
 }
 
 // describe adds to a sink's counts how it is doing.

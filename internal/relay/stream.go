@@ -38,7 +38,12 @@ type stream struct {
 func (r *Relay) newStream(name string) (_ *stream, err error) {
 	cfg := r.cfg.Streams[name]
 	s := &stream{name: name, dir: filepath.Join(r.streamsDir(), name), sources: map[string]*source{}, sinks: map[string]*sink{}}
-	if s.buffer, err = openBuffer(s.dir, cfg); err != nil {
+	if cfg.Shared == nil {
+		s.buffer, err = openLocal(s.dir, cfg)
+	} else if err = checkNothingLeft(s.dir, cfg); err == nil {
+		s.buffer, err = openShared(cfg, r.memory)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if err = r.assemble(s, cfg); err == nil {
@@ -84,13 +89,13 @@ func (r *Relay) assemble(s *stream, cfg config.Stream) (err error) {
 		}
 	}
 	for name := range cfg.Sources {
-		from, err := openOrigin(s.name, cfg, name, filepath.Join(s.dir, "sources", name), r.memory.share)
+		from, err := openOrigin(cfg.Sources[name], filepath.Join(s.dir, "sources", name), keyColumns(cfg), r.memory)
 		if err != nil {
 			return err
 		}
 		f, err := newSource(s, from, r.memory.window())
 		if err != nil {
-			return errors.Join(err, from.Close())
+			return errors.Join(err, from.source.Close())
 		}
 		s.sources[name] = f
 	}

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+func TestChangesInvalidateRedisKeys(t *testing.T) {
+	for kind, server := range map[string]func(testing.TB, ...string) *Server{"postgres": Postgres, "mysql": MariaDB} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			db, redis := server(t), Redis(t)
+			db.Exec(t, "CREATE TABLE users (id int PRIMARY KEY, name text)", "INSERT INTO users VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+			p := newProcess(t, fmt.Sprintf(`
+streams:
+  users:
+    sources:
+      db: {type: %s_changes, url: "%s", tables: [%s]}
+    sinks:
+      cache: {type: redis_invalidate, url: "%s", keys: {%[3]s: "user:{id}"}}
+      default: {type: sqlite}`, kind, db.URL, map[string]string{"postgres": "public", "mysql": "weir"}[kind]+".users", redis.URL))
+			gone := func(keys ...string) {
+				t.Helper()
+				Eventually(t, fmt.Sprint(keys, " are gone"), func() bool { return redis.Do(t, append([]string{"EXISTS"}, keys...)...) == "0" })
+			}
+			redis.Do(t, "SET", "user:1", "from before the feed")
+			p.start()
+			gone("user:1")
+			p.AwaitSink("users", "cache", Drained)
+
+			redis.Do(t, "MSET", "user:1", "a", "user:2", "b", "user:3", "c", "user:4", "absent", "other:1", "x")
+			db.Exec(t, "UPDATE users SET name = 'z' WHERE id = 1")
+			gone("user:1")
+			p.stop()
+			db.Exec(t, "UPDATE users SET id = 4 WHERE id = 2")
+			p.start()
+			gone("user:2", "user:4")
+			Equal(t, "a row that did not change", redis.Do(t, "GET", "user:3"), "c")
+			db.Exec(t, "TRUNCATE users")
+			gone("user:3")
+			Equal(t, "another pattern's key", redis.Do(t, "GET", "other:1"), "x")
+			Contains(t, strings.Join(p.delivered("users"), "\n"), `"update"`, `"z"`, `"truncate"`)
+		})
+	}
+}

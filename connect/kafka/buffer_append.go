@@ -1,0 +1,108 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/weirflow/weir"
+)
+
+var errNoAnswer = errors.New("kafka: the buffer is waiting for the cluster")
+
+// An appending is a batch on its way into a transaction.
+type appending struct {
+	weir.Batch
+	size    weir.Size
+	largest int
+	// name stands for the producer and the sequence, and content for what they sent.
+	name    weir.Origin
+	content uint64
+
+	receipt weir.Receipt
+	result  chan error
+}
+
+// Append implements [weir.Appender]. The receipt has no offset. Unlike a journal's, a
+// busy error may follow a commit whose answer was lost: repeat it with the same producer.
+func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	b.start()
+	a, err := b.measure(batch)
+	if err != nil || a.size.Count == 0 && a.Producer == "" {
+		return weir.Receipt{}, err
+	}
+	if a.Producer != "" {
+		if err := b.awaitReceipts(ctx); err != nil {
+			return weir.Receipt{}, err
+		}
+	}
+	select {
+	case b.appends <- a:
+		err := <-a.result // The batch is being read, whatever becomes of ctx.
+		return a.receipt, err
+	case <-ctx.Done():
+		return weir.Receipt{}, b.busy()
+	case <-b.life.Done():
+		return weir.Receipt{}, weir.ErrClosed
+	}
+}
+
+func (b *Buffer) busy() error { return weir.Busy(time.Second, cmp.Or(b.Stats().Blocked, errNoAnswer)) }
+
+func (b *Buffer) measure(batch weir.Batch) (*appending, error) {
+	a := &appending{Batch: batch, result: make(chan error, 1)}
+	var content xxhash.Digest
+	content.ResetWithSeed(batch.Fingerprint)
+	var length [8]byte
+	for m, err := range batch.Messages {
+		if err != nil {
+			return nil, err
+		}
+		size := m.Bytes() + headerOverhead*len(m.Headers)
+		a.size, a.largest = a.size.Add(weir.Size{Count: 1, Bytes: size}), max(a.largest, size)
+		if batch.Producer != "" {
+			binary.LittleEndian.PutUint64(length[:], uint64(len(m.Body)))
+			_, _ = content.Write(length[:])
+			_, _ = content.Write(m.Body)
+		}
+	}
+	if batch.Producer != "" {
+		a.name, a.content = b.nameOf(batch), content.Sum64()
+	}
+	return a, nil
+}
+
+func (b *Buffer) nameOf(batch weir.Batch) weir.Origin {
+	return weir.NamedID(b.cfg.Topic, batch.Producer, strconv.FormatUint(batch.Sequence, 10)).Origin
+}
+
+// firstID is the same wherever the batch is appended. It takes in the content, so
+// that a name which is used again for other messages cannot hide them.
+func (a *appending) firstID() weir.ID {
+	return weir.NamedID(string(a.name[:]), strconv.FormatUint(a.content, 16))
+}
+
+// These bound what Kafka adds to a message's bytes, with the stamp, and to each header's.
+const recordOverhead, headerOverhead = 256, 10
+
+// answerAtOnce reports whether a batch needed no transaction.
+func (b *Buffer) answerAtOnce(a *appending, maxBatchBytes int) bool {
+	switch prior, known := b.receipts.find(a.name); {
+	case known && prior.content == a.content:
+		a.receipt = weir.Receipt{Stored: int(prior.stored), Repeat: true}
+		a.result <- nil
+	case known:
+		a.result <- fmt.Errorf("%w: the producer sent other messages under that sequence", weir.ErrConflict)
+	case a.largest+recordOverhead > maxBatchBytes:
+		a.result <- b.describe(b.cfg.Topic, fmt.Errorf("a message of %d bytes is %w for its max.message.bytes, %d", a.largest, weir.ErrTooLarge, maxBatchBytes))
+	default:
+		return false
+	}
+	return true
+}

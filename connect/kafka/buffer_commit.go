@@ -1,0 +1,199 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"maps"
+	mathrand "math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weirflow/weir"
+)
+
+const (
+	// groupBytes is how much a transaction gathers before it leaves the rest to the next.
+	groupBytes = 4 << 20
+	// commitTime is how long a transaction may take, and a second more for each groupBytes.
+	commitTime = 5 * time.Second
+	// abandonTime is how long the open transaction of a dead process holds back readers.
+	abandonTime = 15 * time.Second
+)
+
+// A committer puts the batches that are waiting into one transaction, and then the next.
+type committer struct {
+	*Buffer
+	transactionalID string
+	client          *kgo.Client
+	maxBatchBytes   int
+	deferred        *appending // for the next transaction
+}
+
+func (b *Buffer) commitAll() {
+	c := committer{Buffer: b, transactionalID: "weir." + b.cfg.Topic + "." + rand.Text()}
+	b.persist(func() error {
+		err := c.session()
+		b.update(func() { b.stats.Blocked = err })
+		if c.deferred != nil {
+			c.deferred.result <- b.busy()
+			c.deferred = nil
+		}
+		return err
+	})
+}
+
+// session commits until something fails. The next one's client has the same
+// transactional id, and so ends whatever transaction this one left open.
+func (c *committer) session() error {
+	topic, err := c.ensure(c.life, c.cfg.design())
+	if err = cmp.Or(err, c.ensureReceipts(c.life)); err != nil {
+		return err
+	}
+	c.maxBatchBytes = min(topic.maxBatchBytes, maxLetterBytes/2)
+	c.client, err = c.cfg.Cluster.client(
+		kgo.TransactionalID(c.transactionalID), kgo.TransactionTimeout(abandonTime), kgo.WithHooks(&c.cluster.link),
+		kgo.ProducerBatchMaxBytes(int32(c.maxBatchBytes)), kgo.MaxBufferedBytes(max(c.maxBatchBytes, groupBytes)),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitionBy)), kgo.ConcurrentTransactionsBackoff(time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer c.client.Close()
+	connecting, cancel := context.WithTimeout(c.life, requestTimeout)
+	defer cancel()
+	if _, _, err := c.client.ProducerID(connecting); err != nil {
+		return c.describe(c.cfg.Topic, err)
+	}
+	c.update(func() { c.stats.Partitions, c.stats.Blocked = topic.partitions, nil })
+
+	for c.life.Err() == nil {
+		group, size := c.gather()
+		if len(group) == 0 {
+			continue
+		}
+		if err := c.describe(c.cfg.Topic, c.commit(group, size)); err != nil {
+			for _, a := range group {
+				a.result <- weir.Busy(time.Second, err)
+			}
+			return err
+		}
+		c.update(func() { c.stats.Stored += uint64(size.Count) })
+		for _, a := range group {
+			if a.receipt.Stored = a.size.Count; a.Producer != "" {
+				c.receipts.add(a.name, receiptFor(a))
+			}
+			a.result <- nil
+		}
+	}
+	return weir.ErrClosed
+}
+
+// gather waits for one batch, and takes with it those that are waiting.
+func (c *committer) gather() (group []*appending, size weir.Size) {
+	a := c.deferred
+	if c.deferred = nil; a == nil {
+		select {
+		case a = <-c.appends:
+		case <-c.life.Done():
+			return nil, size
+		}
+	}
+	for {
+		// A repeat must wait to learn what became of the first.
+		if a.Producer != "" && slices.ContainsFunc(group, func(other *appending) bool { return other.name == a.name }) {
+			c.deferred = a
+			return group, size
+		}
+		if !c.answerAtOnce(a, c.maxBatchBytes) {
+			group, size = append(group, a), size.Add(a.size)
+		}
+		if size.Bytes >= groupBytes {
+			return group, size
+		}
+		select {
+		case a = <-c.appends:
+		default:
+			return group, size
+		}
+	}
+}
+
+// commit returns once it has stopped reading the batches.
+func (c *committer) commit(group []*appending, size weir.Size) error {
+	ctx, cancel := context.WithTimeout(context.Background(), commitTime+time.Duration(size.Bytes/groupBytes)*time.Second)
+	defer cancel()
+	// Nothing less fails a record that has been sent and not answered.
+	defer context.AfterFunc(ctx, c.client.Close)()
+	err := c.transact(ctx, group)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+func (c *committer) transact(ctx context.Context, group []*appending) error {
+	if err := c.client.BeginTransaction(); err != nil {
+		return err
+	}
+	// The client makes one call at a time, and all before Flush succeeds.
+	var failure error
+	ends := map[int32]uint64{}
+	note := func(r *kgo.Record, err error) {
+		if failure = cmp.Or(failure, err); r.Topic == c.cfg.Topic {
+			ends[r.Partition] = uint64(r.Offset) + 1
+		}
+	}
+	var copies haul
+	for _, a := range group {
+		id, partition := weir.ID{}, mathrand.Int32()
+		if a.Producer != "" {
+			// A producer's batches stay in order.
+			origin := weir.NamedID(a.Producer).Origin
+			id, partition = a.firstID(), int32(binary.BigEndian.Uint32(origin[:])>>1)
+			c.client.Produce(ctx, receiptFor(a).record(c.cfg.Topic, a.name), note)
+		}
+		left := a.size.Bytes
+		for m, err := range a.Messages {
+			if err = cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			if m.ID == (weir.ID{}) && a.Producer != "" {
+				m.ID = id
+			}
+			id.Offset++
+			if need := len(m.Key) + len(m.Body); need >= cap(copies.slab)-len(copies.slab) {
+				copies.slab = make([]byte, 0, max(need, min(left, slabBytes)))
+			}
+			m.Key, m.Body, m.Time, left = copies.keep(m.Key), copies.keep(m.Body), time.Time{}, left-m.Bytes()
+			record := recordOf(c.cfg.Topic, &m)
+			record.Partition = partition
+			c.client.Produce(ctx, &record, note)
+		}
+	}
+	if err := c.client.Flush(ctx); err != nil {
+		return err
+	}
+	if failure != nil {
+		return failure
+	}
+	if err := c.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
+		return err
+	}
+	c.update(func() { maps.Copy(c.stats.Ends, ends) })
+	return nil
+}
+
+// partitionBy goes by a record's key, as Java's client does, or else by the number
+// that it has been given in place of a partition.
+func partitionBy(topic string) func(*kgo.Record, int) int {
+	byKey := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+	return func(r *kgo.Record, partitions int) int {
+		if r.Key == nil {
+			return int(r.Partition) % partitions
+		}
+		return byKey.Partition(r, partitions)
+	}
+}

@@ -1,0 +1,217 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"math"
+	"slices"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirflow/weir"
+)
+
+// maxLetterBytes leaves room for a dead letter of any message that a buffer takes.
+const maxLetterBytes = 64 << 20
+
+// Letters are dead letters in a topic beside a [Buffer], where they stay until they
+// are taken or purged. The topic is made for the first.
+type Letters struct {
+	buffer  *Buffer
+	topic   string
+	sink    *Sink
+	ensured atomic.Bool
+	held    atomic.Uint64
+}
+
+// Letters returns those in the topic TOPIC.dead.NAME, or with no name TOPIC.dead.
+// They last until the buffer is closed.
+func (b *Buffer) Letters(name string) (_ *Letters, err error) {
+	l := &Letters{buffer: b, topic: b.cfg.Topic + ".dead"}
+	if name != "" {
+		l.topic += "." + name
+	}
+	if l.sink, err = NewSink(SinkConfig{Cluster: b.cfg.Cluster, Topic: l.topic, MaxRecordBytes: maxLetterBytes}); err != nil {
+		return nil, err
+	}
+	b.update(func() { b.letters = append(b.letters, l) })
+	return l, nil
+}
+
+// Append is [Sink.Append], in bounded memory.
+func (l *Letters) Append(ctx context.Context, batch weir.Batch) (receipt weir.Receipt, err error) {
+	defer func() { l.ensured.Store(err == nil) }()
+	if !l.ensured.Load() {
+		settings := map[string]string{"retention.ms": "-1", "retention.bytes": "-1", "max.message.bytes": strconv.Itoa(maxLetterBytes)}
+		if err := l.buffer.ensureSingle(ctx, l.topic, settings); err != nil {
+			return receipt, err
+		}
+	}
+	var part []weir.Message
+	bytes := 0
+	store := func() error {
+		stored, err := l.sink.Append(ctx, weir.BatchOf(part...))
+		l.held.Add(uint64(stored.Stored))
+		receipt.Stored, part, bytes = receipt.Stored+stored.Stored, part[:0], 0
+		return err
+	}
+	for m, err := range batch.Messages {
+		m.Key, m.Body, m.Headers = slices.Clone(m.Key), slices.Clone(m.Body), slices.Clone(m.Headers)
+		if part, bytes = append(part, m), bytes+m.Bytes(); err == nil && bytes >= defaultBatchBytes {
+			err = store()
+		}
+		if err != nil {
+			return receipt, err
+		}
+	}
+	return receipt, store()
+}
+
+// AppendOnce is Append, unless a batch of that producer and sequence has been stored whole.
+func (l *Letters) AppendOnce(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	b, mark := l.buffer, weir.BatchOf()
+	mark.Producer, mark.Sequence = l.topic+"\x00"+batch.Producer, batch.Sequence
+	b.start()
+	if err := b.awaitReceipts(ctx); err != nil {
+		return weir.Receipt{}, err
+	}
+	if _, known := b.receipts.find(b.nameOf(mark)); known {
+		return weir.Receipt{Repeat: true}, nil
+	}
+	receipt, err := l.Append(ctx, batch)
+	if err == nil {
+		_, _ = b.Append(ctx, mark) // Without it a repeat adds letters, and no more.
+	}
+	return receipt, err
+}
+
+// Held is how many letters there are. Those of other processes count within a second or so.
+func (l *Letters) Held() uint64 { return l.held.Load() }
+
+// countLetters is the job that keeps Held up to date.
+func (b *Buffer) countLetters() {
+	for alive := true; alive; alive = pause(b.life, reviewEvery, nil) {
+		var all []*Letters
+		b.update(func() { all = b.letters })
+		for _, l := range all {
+			_, _ = l.span(b.life) // The committer reports a cluster that is out of reach.
+		}
+	}
+}
+
+// span returns the offsets of the letters.
+func (l *Letters) span(ctx context.Context) (held span, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	cluster := l.buffer.cluster
+	topic, err := describeTopic(ctx, cluster.client, l.topic)
+	if err == nil {
+		var starts, ends map[int32]int64
+		starts, ends, err = cluster.locateRetained(ctx, topic, Earliest())
+		held = span{starts[0], ends[0]}
+	} else if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		err = nil
+	}
+	if err == nil {
+		l.held.Store(uint64(held.to - held.from))
+	}
+	return held, l.buffer.describe(l.topic, err)
+}
+
+// All returns the letters, oldest first.
+func (l *Letters) All(ctx context.Context) iter.Seq2[weir.Message, error] {
+	return func(yield func(weir.Message, error) bool) {
+		if held, err := l.span(ctx); err != nil {
+			yield(weir.Message{}, err)
+		} else if held.to > held.from {
+			for msgs, err := range l.buffer.runs(ctx, l.topic, Earliest(), false) {
+				if err != nil {
+					yield(weir.Message{}, err)
+					return
+				}
+				for _, m := range msgs {
+					if !yield(m, nil) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// Purge deletes the letters, and returns how many there were.
+func (l *Letters) Purge(ctx context.Context) (uint64, error) {
+	held, err := l.span(ctx)
+	if err != nil || held.to == held.from {
+		return 0, err
+	}
+	return uint64(held.to - held.from), l.deleteBefore(ctx, held.to)
+}
+
+func (l *Letters) deleteBefore(ctx context.Context, offset int64) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	before := kadm.Offsets{l.topic: {0: {Topic: l.topic, At: offset}}}
+	deleted, err := kadm.NewClient(l.buffer.cluster.client).DeleteRecords(ctx, before)
+	if err = cmp.Or(err, deleted.Error()); err != nil {
+		return l.buffer.describe(l.topic, fmt.Errorf("deleting letters: %w", err))
+	}
+	_, err = l.span(ctx)
+	return err
+}
+
+// Take calls use, if there are any letters, with a source of those that are held now.
+// What is committed to it is deleted.
+func (l *Letters) Take(ctx context.Context, use func(weir.Source) error) error {
+	held, err := l.span(ctx)
+	if err != nil || held.to == held.from {
+		return err
+	}
+	s, err := l.buffer.scan(ctx, l.topic, Earliest(), math.MaxInt64)
+	if err != nil {
+		return l.buffer.describe(l.topic, err)
+	}
+	defer s.close()
+	return use(&taking{Letters: l, scan: s, end: uint64(held.to)})
+}
+
+type taking struct {
+	*Letters
+	scan  *scan
+	end   uint64 // later letters may be those that were just taken, rejected again
+	ready []weir.Message
+}
+
+func (t *taking) Fetch(ctx context.Context, limit weir.Size) (_ weir.Run, err error) {
+	if len(t.ready) == 0 {
+		if t.ready, err = t.scan.next(ctx); err != nil {
+			return weir.Run{}, err
+		}
+	}
+	var size weir.Size
+	for _, m := range t.ready {
+		more := size.Add(weir.Size{Count: 1, Bytes: m.Bytes()})
+		if m.Offset >= t.end || size.Count > 0 && !more.Within(limit) {
+			break
+		}
+		size = more
+	}
+	if size.Count == 0 {
+		return weir.Run{}, io.EOF
+	}
+	run := weir.Run{Messages: t.ready[:size.Count:size.Count]}
+	t.ready = t.ready[size.Count:]
+	return run, nil
+}
+
+func (t *taking) Commit(ctx context.Context, progress weir.Progress) error {
+	return t.deleteBefore(ctx, int64(progress.Next))
+}
+

@@ -1,0 +1,94 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/weirflow/weir/connect/kafka"
+	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/limit"
+	"github.com/weirflow/weir/queue"
+)
+
+// Stream is one stream's settings. With no sinks it gets the default one.
+type Stream struct {
+	// Key and ID are JSON paths, or empty.
+	Key, ID  string
+	Priority limit.Priority
+	// Shared, if it is set, takes the place of Buffer.
+	Buffer  journal.Config
+	Shared  *kafka.BufferConfig
+	Sources map[string]Source
+	Sinks   map[string]Sink
+}
+
+type streamText struct {
+	Key, ID, Priority scalar
+	Buffer            typed[bufferFields]
+	Sources           map[string]typed[sourceFields]
+	Sinks             map[string]typed[sinkFields]
+}
+
+type bufferFields struct {
+	Type, Overflow, Retain scalar
+	MaxSize                scalar `yaml:"max_size"`
+
+	KafkaText             `yaml:",inline"`
+	TLS                   tlsText
+	Partitions, Retention scalar
+}
+
+var bufferKeys = map[string]keys{
+	"journal": {"", "max_size overflow retain"},
+	"kafka":   {kafkaNeeds, kafkaMay + "partitions retention"},
+}
+
+// keyedPartitions divides evenly among one, two, three, four or six relays.
+const keyedPartitions = 12
+
+var asPriority = asOneOf(map[string]limit.Priority{"high": limit.High, "normal": limit.Normal, "low": limit.Low})
+
+func (c *checker) stream(name string, text streamText) Stream {
+	s := Stream{Sinks: map[string]Sink{}}
+	set(c, &s.Key, "key", text.Key, asPath)
+	set(c, &s.ID, "id", text.ID, asPath)
+	set(c, &s.Priority, "priority", text.Priority, asPriority)
+	c.buffer(&s, name, text.Buffer)
+	if len(text.Sources) > 0 {
+		s.Sources = map[string]Source{}
+	}
+	for _, sourceName := range slices.Sorted(maps.Keys(text.Sources)) {
+		c.name("source", sourceName)
+		s.Sources[sourceName] = c.source(name, sourceName, text.Sources[sourceName], s.Shared != nil)
+	}
+	for _, sinkName := range slices.Sorted(maps.Keys(text.Sinks)) {
+		c.name("sink", sinkName)
+		s.Sinks[sinkName] = c.sink(sinkName, text.Sinks[sinkName], s)
+	}
+	return s
+}
+
+func (c *checker) buffer(s *Stream, stream string, buffer typed[bufferFields]) {
+	text := buffer.fields
+	if text.Type.line == 0 {
+		text.Type = scalar{"journal", -1}
+	}
+	if typeOf(c, "buffer", "of "+stream, text.Type, buffer.present, bufferKeys) != "kafka" {
+		set(c, &s.Buffer.MaxSize, "max_size", text.MaxSize, asSize(journal.MinSize))
+		set(c, &s.Buffer.Retain, "retain", text.Retain, asDuration)
+		set(c, &s.Buffer.Overflow, "overflow", text.Overflow, asNamed[queue.Overflow])
+		return
+	}
+	k := &kafka.BufferConfig{}
+	if s.Shared = k; s.Key != "" {
+		k.Partitions = keyedPartitions
+	}
+	k.Cluster, k.Topic = c.topic(text.KafkaText, c.clientTLS(text.TLS))
+	set(c, &k.Partitions, "partitions", text.Partitions, asCount)
+	set(c, &k.Retention, "retention", text.Retention, asDuration)
+	if at := k.Topic + " " + slices.Min(append(slices.Clone(k.Cluster.Brokers), "~")); c.topics[at] != "" && k.Topic != "" {
+		c.fail(text.Topic, "topic: %s is also the buffer of the stream %s", k.Topic, c.topics[at])
+	} else {
+		c.topics[at] = stream
+	}
+}

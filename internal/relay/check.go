@@ -1,0 +1,42 @@
+package relay
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/weirflow/weir/internal/config"
+)
+
+// Check finds what is wrong with a config, without touching any source or destination.
+func Check(cfg config.Config) error {
+	sinks, memory := newDestinations(cfg.Data, io.Discard, nil), newDeliveryMemory(cfg)
+	err := cfg.CheckListen()
+	for _, name := range slices.Sorted(maps.Keys(cfg.Streams)) {
+		stream := cfg.Streams[name]
+		note := func(what string, problem error) {
+			if problem != nil {
+				err = errors.Join(err, fmt.Errorf("%s of stream %s: %w", what, name, problem))
+			}
+		}
+		if stream.Shared != nil {
+			b, problem := openShared(stream, memory)
+			if note("the buffer", problem); problem == nil {
+				note("the buffer", b.Close())
+			}
+		}
+		for _, sourceName := range slices.Sorted(maps.Keys(stream.Sources)) {
+			from, problem := openOrigin(stream.Sources[sourceName], cfg.Data, keyColumns(stream), memory)
+			if note("source "+sourceName, problem); problem == nil {
+				note("source "+sourceName, from.source.Close())
+			}
+		}
+		for _, sinkName := range slices.Sorted(maps.Keys(stream.Sinks)) {
+			_, problem := sinks.open(name, stream, stream.Sinks[sinkName])
+			note("sink "+sinkName, problem)
+		}
+	}
+	return errors.Join(err, sinks.close())
+}

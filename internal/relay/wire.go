@@ -1,0 +1,118 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"net"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/config"
+	"github.com/weirflow/weir/limit"
+	"github.com/weirflow/weir/link"
+	"github.com/weirflow/weir/wire"
+)
+
+// leastWireMemory lets a batch hold the largest event.
+const leastWireMemory = 3 << 20
+
+// wireShare is the part of the budget that the wire listener takes from intake's.
+func wireShare(cfg config.Config) int64 {
+	if cfg.Wire == "" {
+		return 0
+	}
+	return cfg.Memory / 8
+}
+
+type wireServer struct {
+	*wire.Server
+	listener net.Listener
+}
+
+func (r *Relay) listenWire(admission link.Admission) (*wireServer, error) {
+	if r.cfg.Wire == "" {
+		return nil, nil
+	}
+	cfg := wire.ServerConfig{
+		Publish: r.publish, Subscribe: r.subscribe,
+		Priority: func(stream string) limit.Priority { return r.cfg.Streams[stream].Priority },
+		TLS:      r.cfg.TLS, Memory: int(max(wireShare(r.cfg), leastWireMemory)), Link: r.link, Admission: admission,
+	}
+	if r.cfg.Token != "" {
+		cfg.Tokens = []wire.Token{{Secret: r.cfg.Token}}
+	}
+	server, err := wire.NewServer(cfg)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", r.cfg.Wire)
+	return &wireServer{server, listener}, err
+}
+
+// serve returns when ctx has ended and no append is running.
+func (w *wireServer) serve(ctx context.Context) (err error) {
+	failed := make(chan error, 1)
+	go func() { failed <- w.Serve(w.listener) }()
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), shutdownTime)
+	defer cancel()
+	_ = w.Shutdown(grace) // Those that it cuts off send again.
+	return err
+}
+
+func (r *Relay) publish(_ context.Context, name string) (weir.Appender, error) {
+	if _, err := r.findStream(name); err != nil {
+		return nil, weir.Reject(err)
+	}
+	return publishing{r, name}, nil
+}
+
+// publishing appends to a stream, which is made for its first batch.
+type publishing struct {
+	relay  *Relay
+	stream string
+}
+
+func (p publishing) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	s, err := p.relay.streamFor(p.stream)
+	if err != nil {
+		return weir.Receipt{}, err
+	}
+	batch.Messages = edited(batch.Messages, func(m *weir.Message) { m.Body = oneLine(m.Body) })
+	receipt, err := s.buffer.Append(ctx, batch)
+	if _, busy := weir.RetryAfter(err); busy {
+		s.refused.Add(1)
+	}
+	return receipt, err
+}
+
+func (r *Relay) subscribe(ctx context.Context, name string, from uint64) iter.Seq2[weir.Message, error] {
+	s, err := r.findStream(name)
+	if s != nil {
+		return s.buffer.subscribe(ctx, from)
+	} else if err == nil {
+		err = weir.Busy(0, errors.New("the stream has no events yet"))
+	}
+	return failing(err)
+}
+
+// failing returns a sequence that is only an error.
+func failing(err error) iter.Seq2[weir.Message, error] {
+	return func(yield func(weir.Message, error) bool) { yield(weir.Message{}, err) }
+}
+
+// edited returns messages as edit leaves them.
+func edited(messages iter.Seq2[weir.Message, error], edit func(*weir.Message)) iter.Seq2[weir.Message, error] {
+	return func(yield func(weir.Message, error) bool) {
+		var m weir.Message // One for all, since edit makes it escape.
+		var err error
+		for m, err = range messages {
+			if edit(&m); !yield(m, err) {
+				return
+			}
+		}
+	}
+}
