@@ -101,14 +101,8 @@ func linkFor(configured *link.Link, budget int) (*link.Link, error) {
 	if configured == nil {
 		return link.New(link.Config{Budget: budget})
 	}
-	if budget := configured.Stats().Budget; budget < minBudget {
-		return nil, fmt.Errorf("the Link's Budget is %d bytes and must be at least %d", budget, minBudget)
-	}
 	return configured, nil
 }
-
-// minBudget leaves a link room for the largest frame.
-const minBudget = 64 << 10
 
 func checkName(stream string) error {
 	if len(stream) == 0 || len(stream) > maxName {

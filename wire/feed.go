@@ -25,6 +25,8 @@ type feed struct {
 	at      position
 	stop    context.CancelCauseFunc
 	granted signal
+	// wanted is the memory that the next message was refused, and held is what it has.
+	wanted, held int
 
 	mu       sync.Mutex
 	messages int64
@@ -81,16 +83,47 @@ func (out *feed) awaitCredit(ctx context.Context) error {
 	return nil
 }
 
+func (out *feed) awaitMemory(ctx context.Context) error {
+	if out.wanted == 0 {
+		return nil
+	}
+	if err := out.session.server.memory.await(ctx, out.holder, out.wanted); err != nil {
+		return err
+	}
+	out.wanted, out.held = 0, out.wanted
+	return nil
+}
+
+// reserve pays for a message of several pieces, which is held for as long as the
+// link takes. If it cannot, the message must be let go while the feed waits.
+func (out *feed) reserve(size int) bool {
+	memory := out.session.server.memory
+	if size = min(size, memory.largest()); size <= max(maxPayload, out.held) {
+		return true
+	}
+	if out.release(); !memory.take(out.holder, size) {
+		out.wanted = size
+		return false
+	}
+	out.held = size
+	return true
+}
+
+func (out *feed) release() {
+	if out.held > 0 {
+		out.session.server.memory.give(out.holder, out.held)
+		out.held = 0
+	}
+}
+
 func (out *feed) run(ctx context.Context) {
 	s := out.session
 	s.server.subscriptions.Add(1)
 	defer s.server.subscriptions.Add(-1)
 	err := errRest
-	for errors.Is(err, errRest) && out.awaitCredit(ctx) == nil {
-		if err = out.read(ctx); errors.Is(err, errMemoryFull) {
-			sleep(ctx, memoryRetry)
-			err = errRest
-		}
+	for errors.Is(err, errRest) && out.awaitCredit(ctx) == nil && out.awaitMemory(ctx) == nil {
+		err = out.read(ctx)
+		out.release()
 	}
 	s.mu.Lock()
 	delete(s.feeds, out.channel)
@@ -136,14 +169,10 @@ func (out *feed) send(ctx context.Context, m *weir.Message, head []byte) error {
 	if err := checkLimits(m); err != nil {
 		return marked(errUnreadable, fmt.Errorf("offset %d: %w", m.Offset, err))
 	}
-	// A message of several pieces is held for as long as the link takes.
-	if size, memory := len(head)+len(m.Body), out.session.server.memory; size > maxPayload {
-		size = min(size, memory.largest())
-		if !memory.take(out.holder, size) {
-			return errMemoryFull
-		}
-		defer memory.give(out.holder, size)
+	if !out.reserve(len(head) + len(m.Body)) {
+		return errRest
 	}
+	defer out.release()
 	first := frame{kind: kindMessage, channel: out.channel, numbers: numbers{m.Offset}}
 	return out.session.conn.sendWhole(ctx, classOf(out.holder.priority), first, head, m.Body)
 }

@@ -48,23 +48,26 @@ type site struct {
 
 // onSite runs a test in virtual time, with a server that is started.
 func onSite(t *testing.T, cfg wire.ServerConfig, test func(*testing.T, *site)) {
-	synctest.Test(t, func(t *testing.T) {
-		s := &site{t: t, cfg: cfg, dir: t.TempDir(), journals: map[string]*journal.Journal{}}
-		s.cfg.Publish = func(_ context.Context, stream string) (weir.Appender, error) { return appender{s, stream}, nil }
-		s.cfg.Subscribe = func(ctx context.Context, stream string, from uint64) iter.Seq2[weir.Message, error] {
-			return wire.Follow(ctx, s.stream(stream), from)
-		}
-		if cfg.Publish != nil {
-			s.cfg.Publish = cfg.Publish
-		}
-		if cfg.Subscribe != nil {
-			s.cfg.Subscribe = cfg.Subscribe
-		}
-		s.cfg.Priority = func(stream string) limit.Priority { return priorities[stream] }
-		s.start()
-		t.Cleanup(s.crash)
-		test(t, s)
-	})
+	synctest.Test(t, func(t *testing.T) { test(t, newSite(t, cfg)) })
+}
+
+func newSite(t *testing.T, cfg wire.ServerConfig) *site {
+	s := &site{t: t, cfg: cfg, dir: t.TempDir(), journals: map[string]*journal.Journal{}}
+	s.cfg.Publish = func(_ context.Context, stream string) (weir.Appender, error) { return appender{s, stream}, nil }
+	s.cfg.Subscribe = func(ctx context.Context, stream string, from uint64) iter.Seq2[weir.Message, error] {
+		return wire.Follow(ctx, s.stream(stream), from)
+	}
+	if cfg.Publish != nil {
+		s.cfg.Publish = cfg.Publish
+	}
+	if cfg.Subscribe != nil {
+		s.cfg.Subscribe = cfg.Subscribe
+	}
+	s.cfg.Priority = func(stream string) limit.Priority { return priorities[stream] }
+	s.start()
+	t.Cleanup(func() { time.Sleep(time.Second) }) // A link's shaper stops by itself.
+	t.Cleanup(s.crash)
+	return s
 }
 
 var priorities = map[string]limit.Priority{"high": limit.High, "low": limit.Low}

@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -9,19 +11,24 @@ import (
 	"github.com/weirflow/weir/limit"
 )
 
-// memoryRetry is short, since memory comes back as fast as appends finish.
-const memoryRetry = 50 * time.Millisecond
+// Memory comes back as fast as appends finish, so its refusal asks for little patience.
+var errMemoryFull = weir.Busy(50*time.Millisecond, errors.New("the server's memory for batches is in use"))
 
-var errMemoryFull = weir.Busy(memoryRetry, errors.New("the server's memory for batches is in use"))
-
-// memory shares out the bytes that a server may hold. It refuses and never
-// waits, because the caller is the reader of a connection that others share.
+// memory shares out the bytes that a server may hold. A batch is refused
+// rather than kept waiting, because it comes on a connection that others share.
 type memory struct {
 	total int
 
 	mu   sync.Mutex
 	used int
 	held map[holder]int
+	line []*claim // in order of arrival
+}
+
+type claim struct {
+	holder  holder
+	bytes   int
+	granted signal
 }
 
 // A holder is one direction of one stream, over all connections.
@@ -47,12 +54,45 @@ func (m *memory) ceiling(priority limit.Priority) int {
 // largest is the most that any holder can have at once when memory is empty.
 func (m *memory) largest() int { return m.ceiling(limit.Low) }
 
-// take reports whether h may have n more bytes. Beyond its first batch a holder
-// gets at most a third, and no more than it leaves for its peers, so that one
-// that is stalled shuts out nobody.
+// take reports whether h has been given n more bytes.
 func (m *memory) take(h holder, n int) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return m.fit(h, n)
+}
+
+// await is take that waits. It has taken nothing if it returns an error.
+func (m *memory) await(ctx context.Context, h holder, n int) error {
+	c := &claim{h, n, newSignal()}
+	m.mu.Lock()
+	m.line = append(m.line, c)
+	m.serveLine()
+	m.mu.Unlock()
+	err := c.granted.wait(ctx)
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	place := slices.Index(m.line, c)
+	if place < 0 {
+		return nil
+	}
+	m.line = slices.Delete(m.line, place, place+1)
+	return err
+}
+
+func (m *memory) serveLine() {
+	m.line = slices.DeleteFunc(m.line, func(c *claim) (served bool) {
+		if served = m.fit(c.holder, c.bytes); served {
+			c.granted.raise()
+		}
+		return served
+	})
+}
+
+// fit gives h n more bytes if it may have them. Beyond its first batch a holder
+// gets at most a third, and no more than it leaves for its peers, so that one
+// that is stalled does not shut them out.
+func (m *memory) fit(h holder, n int) bool {
 	left, held := m.ceiling(h.priority)-m.used-n, m.held[h]
 	if left < 0 || held > 0 && held+n > min(left, m.total/3) {
 		return false
@@ -69,6 +109,7 @@ func (m *memory) give(h holder, n int) {
 	if m.held[h] -= n; m.held[h] == 0 {
 		delete(m.held, h)
 	}
+	m.serveLine()
 }
 
 func (m *memory) inUse() int {

@@ -73,7 +73,7 @@ type Token struct {
 }
 
 const (
-	minMemory      = 8 * minBudget
+	minMemory      = 512 << 10
 	defaultSilence = 30 * time.Second
 )
 
