@@ -32,7 +32,23 @@ func createCell[T any](fsys disk.FS, path string, value T) error {
 	})
 }
 
-func openCell[T any](fsys disk.FS, path string) (_ *cell[T], value T, err error) {
+func openCell[T any](fsys disk.FS, path string) (*cell[T], T, error) {
+	c, value, err := readCell[T](fsys, path)
+	if err != nil {
+		return nil, value, err
+	}
+	// The newest slot may be only in the page cache, left by a process that died.
+	// It is saved again byte for byte, so that a torn write changes nothing.
+	c.generation--
+	if err := c.save(value); err != nil {
+		c.file.Close()
+		return nil, value, err
+	}
+	return c, value, nil
+}
+
+// readCell opens a cell without writing to it.
+func readCell[T any](fsys disk.FS, path string) (_ *cell[T], value T, err error) {
 	file, err := fsys.Open(path)
 	if err != nil {
 		return nil, value, err
@@ -57,10 +73,7 @@ func openCell[T any](fsys disk.FS, path string) (_ *cell[T], value T, err error)
 	if c == nil {
 		return nil, value, &DamageError{Path: path}
 	}
-	// The newest slot may be only in the page cache, left by a process that died.
-	// It is saved again byte for byte, so that a torn write changes nothing.
-	c.generation--
-	return c, value, c.save(value)
+	return c, value, nil
 }
 
 // note writes value without syncing. It survives the process, if not the machine.

@@ -25,9 +25,12 @@ type cursor struct {
 	records []byte
 }
 
-// segmentAt returns the segment that holds offset, which is retained. It needs mu.
+// segmentAt returns the segment that holds offset, which is retained, as far as
+// the next loss. It needs mu.
 func (j *Journal) segmentAt(offset uint64) segment {
-	return j.segments[sort.Search(len(j.segments), func(i int) bool { return j.segments[i].end > offset })]
+	seg := j.segments[sort.Search(len(j.segments), func(i int) bool { return j.segments[i].end > offset })]
+	seg.end = j.lost.stop(offset, seg.end)
+	return seg
 }
 
 // scan calls use with a scanner over seg.
@@ -147,9 +150,9 @@ func (c *cursor) decode(out *gathering) error {
 		likely := max(1, min(out.room.Count, out.room.Bytes/max(len(c.records)/f.count-2, 1)))
 		out.msgs = make([]weir.Message, 0, min(uint64(likely), out.end-out.next))
 	}
-	appended := time.Unix(0, f.time)
+	appended, origin := time.Unix(0, f.time), c.j.originAt(f.offset)
 	for ; f.count > 0; f.count, f.offset = f.count-1, f.offset+1 {
-		m := weir.Message{ID: weir.ID{Origin: c.j.origin, Offset: f.offset}, Offset: f.offset, Time: appended}
+		m := weir.Message{ID: weir.ID{Origin: origin, Offset: f.offset}, Offset: f.offset, Time: appended}
 		rest, ok := parseRecord(c.records, &m)
 		if !ok {
 			path := numberedPath(c.j.dir, c.base, segmentSuffix)
@@ -177,7 +180,7 @@ func (j *Journal) Messages(from uint64) iter.Seq2[weir.Message, error] {
 		c := cursor{j: j}
 		for offset, end := from, j.Stats().Next; ; {
 			j.mu.Lock()
-			if offset = max(offset, j.head.First); offset >= end {
+			if offset = j.lost.pass(max(offset, j.head.First)); offset >= end {
 				j.mu.Unlock()
 				return
 			}
@@ -211,16 +214,24 @@ func (j *Journal) OffsetAt(t time.Time) (uint64, error) {
 		seg := j.segments[i]
 		j.mu.Unlock()
 
-		var offset uint64
+		offset := j.lost.pass(seg.base)
+		if offset >= seg.end {
+			return offset, nil
+		}
 		err := j.scan(seg, startOf(seg.base), func(s *scanner) error {
 			for offset = seg.base; offset < seg.end; offset = s.at.Offset {
 				f, err := s.peek()
-				if errors.Is(err, errInvalid) || err == nil && !time.Unix(0, f.time).Before(t) {
+				switch invalid := errors.Is(err, errInvalid); {
+				case invalid && j.lost.pass(offset) > offset:
+					err = s.resync(seg.end)
+				case invalid, err == nil && !time.Unix(0, f.time).Before(t):
 					return nil // At damage, the reader is left to report it.
-				} else if err != nil {
+				case err == nil:
+					s.skip(f)
+				}
+				if err != nil {
 					return err
 				}
-				s.skip(f)
 			}
 			return nil
 		})

@@ -5,7 +5,8 @@
 //   - An append is stored whole or not at all, and is acknowledged only after it
 //     is synced. Concurrent appends share one sync.
 //   - Readers see only what is synced, in order. If stored bytes are damaged, a
-//     reader that needs them gets a [DamageError]; it never skips them.
+//     reader that needs them gets a [DamageError]; it skips them only once
+//     [Repair] has given them up.
 //   - Nothing is removed before every named reader has committed it, unless the
 //     overflow policy says so, and then it is counted. A journal with no readers
 //     keeps everything.

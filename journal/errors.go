@@ -17,7 +17,7 @@ var (
 )
 
 // A DamageError names stored bytes that were synced and are now wrong or missing.
-// A reader passes the damage only when told to, by seeking to To.
+// A reader passes the damage only when told to, by seeking to To or by a [Repair].
 type DamageError struct {
 	Path string
 	Byte int64

@@ -14,6 +14,7 @@ import (
 const (
 	lockName      = "lock"
 	headName      = "head"
+	repairsName   = "repairs"
 	segmentSuffix = ".log"
 	tableSuffix   = ".producers"
 	readerSuffix  = ".reader"
@@ -35,6 +36,7 @@ type Journal struct {
 	segmentSize int64
 	origin      weir.Origin
 	lock        io.Closer
+	repairs
 
 	wake    chan struct{}
 	closing chan struct{}

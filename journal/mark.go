@@ -2,6 +2,7 @@ package journal
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/weirflow/weir"
 )
@@ -22,8 +23,8 @@ type mark struct {
 	Beyond [beyondWords]uint64
 }
 
-// A gap is offsets that were evicted before the reader came to them.
-type gap struct{ from, to uint64 }
+// markAt returns the mark of a reader that begins at first.
+func markAt(first uint64) mark { return mark{Next: first, Skipped: first} }
 
 func (m *mark) done(offset uint64) bool {
 	return weir.Progress{Next: m.Next, Beyond: m.Beyond[:]}.Done(offset)
@@ -31,6 +32,16 @@ func (m *mark) done(offset uint64) bool {
 
 // reach is the first offset that Beyond cannot tell of.
 func (m *mark) reach() uint64 { return (m.Next/64 + beyondWords) * 64 }
+
+// end returns the offset after the last one that is done.
+func (m *mark) end() uint64 {
+	for i, word := range slices.Backward(m.Beyond[:]) {
+		if word != 0 {
+			return (m.Next/64+uint64(i))*64 + uint64(bits.Len64(word))
+		}
+	}
+	return m.Next
+}
 
 func (m *mark) doneBeyond() (count uint64) {
 	for _, word := range m.Beyond {
@@ -53,6 +64,13 @@ func (m *mark) lostIn(gaps []gap, end uint64) (count uint64) {
 	return count
 }
 
+// missed counts what the reader will never have, from the mark up to end. What was
+// both lost and evicted counts as skipped.
+func (m *mark) missed(evicted, lost gaps, end uint64) (dropped, skipped uint64) {
+	skipped = m.lostIn(lost, end)
+	return m.lostIn(evicted.union(lost...), end) - skipped, skipped
+}
+
 // moveTo advances Next, and keeps Beyond in step with it.
 func (m *mark) moveTo(next uint64) {
 	kept := copy(m.Beyond[:], m.Beyond[min(next/64-m.Next/64, beyondWords):])
@@ -62,17 +80,18 @@ func (m *mark) moveTo(next uint64) {
 }
 
 // advance adds progress, which is not behind it, to the mark. What was done in an
-// earlier run stays done, and what was evicted does not pass for done.
-func (m *mark) advance(progress weir.Progress, gaps []gap) {
+// earlier run stays done, and what was evicted or lost does not pass for done.
+func (m *mark) advance(progress weir.Progress, evicted, lost gaps) {
 	if m.Next >= m.Furthest {
 		m.Duplicates += uint64(progress.Duplicates) // A replay has been counted once.
 	}
-	m.Dropped += m.lostIn(gaps, progress.Next)
+	dropped, skipped := m.missed(evicted, lost, progress.Next)
+	m.Dropped, m.Skipped = m.Dropped+dropped, m.Skipped+skipped
 	m.moveTo(progress.Next)
 
 	var news [beyondWords]uint64
 	copy(news[:], progress.Beyond)
-	for _, g := range gaps {
+	for _, g := range evicted.union(lost...) {
 		for offset := max(g.from, m.Next); offset < min(g.to, m.reach()); offset++ {
 			news[offset/64-m.Next/64] &^= 1 << (offset % 64)
 		}
@@ -91,9 +110,11 @@ func (m *mark) firstUndone(from uint64) uint64 {
 }
 
 // seek moves the mark to offset, when first is the oldest one retained.
-func (m *mark) seek(offset, first uint64) {
+func (m *mark) seek(offset, first uint64, lost gaps) {
 	if offset < m.Next {
-		m.Replayed, m.Furthest = m.Replayed+m.Next-offset, max(m.Furthest, m.Next)
+		passed := lost.count(offset, m.Next) // They are about to be skipped again.
+		m.Replayed, m.Furthest = m.Replayed+m.Next-offset-passed, max(m.Furthest, m.Next)
+		m.Skipped -= min(passed, m.Skipped)
 	} else {
 		evicted := m.lostIn([]gap{{0, first}}, offset)
 		m.Dropped, m.Skipped = m.Dropped+evicted, m.Skipped+m.lostIn([]gap{{0, offset}}, offset)-evicted

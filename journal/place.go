@@ -23,19 +23,22 @@ type place struct {
 	mark    mark    // as last saved
 	hold    uint64  // retention stays before this: mark.Next, or the target of a seek
 	fetched uint64  // the next offset to fetch
-	gaps    []gap   // evictions between mark.Next and fetched
+	gaps    gaps    // evictions between mark.Next and fetched
 	reader  *reader // nil unless open
 	revoked chan struct{}
 }
 
-// passEvicted moves the reader up to first, and past what an earlier run did.
-func (p *place) passEvicted(first uint64) {
+// passGone moves the reader up to first, and past what is lost or an earlier run did.
+func (p *place) passGone(first uint64, lost gaps) {
 	if n := len(p.gaps); n > 0 && p.gaps[n-1].to == p.fetched && p.fetched < first {
 		p.gaps[n-1].to = first
 	} else if p.fetched < first {
 		p.gaps = append(p.gaps, gap{p.fetched, first})
 	}
 	p.fetched = p.mark.firstUndone(max(p.fetched, first))
+	for lost.pass(p.fetched) > p.fetched {
+		p.fetched = p.mark.firstUndone(lost.pass(p.fetched))
+	}
 }
 
 // restart forgets what was fetched beyond the mark, and ends the lease on it.
@@ -101,7 +104,7 @@ func (j *Journal) createPlace(name string) (*place, error) {
 	// A stand-in holds retention still while the file is made.
 	j.mu.Lock()
 	first := j.head.First
-	start := mark{Next: first, Skipped: first}
+	start := markAt(first)
 	j.readers[name] = &place{mark: start, hold: first, fetched: first}
 	j.mu.Unlock()
 

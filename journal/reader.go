@@ -43,7 +43,7 @@ func (r *reader) await(ctx context.Context) (segment, uint64, weir.Lease, error)
 		if err := cmp.Or(r.usable(), context.Cause(ctx)); err != nil {
 			return segment{}, 0, weir.Lease{}, err
 		}
-		if p.passEvicted(j.head.First); p.fetched < j.head.Synced.Offset {
+		if p.passGone(j.head.First, j.lost); p.fetched < j.head.Synced.Offset {
 			return j.segmentAt(p.fetched), p.fetched, p.lease(), nil
 		}
 		j.awaitChange(ctx)
@@ -118,12 +118,12 @@ func (r *reader) Commit(_ context.Context, progress weir.Progress) error {
 	if err == nil && !stale && progress.Next > p.fetched {
 		err = fmt.Errorf("cannot commit up to offset %d: only what is before %d was fetched", progress.Next, p.fetched)
 	}
-	m, gaps := p.mark, slices.Clone(p.gaps)
+	m, evicted := p.mark, slices.Clone(p.gaps)
 	j.mu.Unlock()
 	if err != nil || stale {
 		return err
 	}
-	m.advance(progress, gaps)
+	m.advance(progress, evicted, j.lost)
 	if err := p.cell.save(m); err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ func (r *reader) SeekOffset(_ context.Context, partition int32, offset uint64) e
 	}
 	p.hold = min(p.hold, offset)
 	m := p.mark
-	m.seek(offset, first)
+	m.seek(offset, first, j.lost)
 	j.mu.Unlock()
 
 	err = p.cell.save(m)

@@ -28,7 +28,10 @@ func (j *Journal) recover() error {
 		return err
 	}
 	bases := numbersOf(names, segmentSuffix)
-	if err := j.loadHead(len(bases) == 0); err != nil {
+	if err := j.loadHead(!slices.ContainsFunc(names, followsHead)); err != nil {
+		return err
+	}
+	if j.repairs, err = loadRepairs(j.fs, j.dir); err != nil {
 		return err
 	}
 	if err := j.producers.load(numbersOf(names, tableSuffix)); err != nil {
@@ -39,6 +42,10 @@ func (j *Journal) recover() error {
 	j.obsolete, bases = slices.Clone(bases[:retained]), bases[retained:]
 	if err := j.loadSegments(bases); err != nil {
 		return err
+	}
+	if j.head.Synced.Offset < j.lostUpTo() {
+		// New messages would be given offsets that readers pass over.
+		return &DamageError{Path: filepath.Join(j.dir, headName)}
 	}
 	if err := j.saveHead(); err != nil {
 		return err
@@ -64,6 +71,12 @@ func numbersOf(names []string, suffix string) (numbers []uint64) {
 		}
 	}
 	return numbers
+}
+
+// followsHead reports whether a file is one that is made only once there is a head.
+func followsHead(name string) bool {
+	names := []string{name}
+	return name == repairsName || strings.HasSuffix(name, readerSuffix) || numbersOf(names, segmentSuffix) != nil || numbersOf(names, tableSuffix) != nil
 }
 
 func (j *Journal) loadHead(mayCreate bool) (err error) {

@@ -26,7 +26,8 @@ type ReaderStats struct {
 	Done, Backlog uint64
 	// Dropped was evicted before the reader fetched it.
 	Dropped uint64
-	// Skipped was gone before the reader was made, or was passed by a seek.
+	// Skipped was gone before the reader was made, was passed by a seek, or was
+	// given up by a repair.
 	Skipped uint64
 	// Duplicates is the part of Done that commits have reported as such.
 	Duplicates uint64
@@ -46,11 +47,12 @@ func (j *Journal) Stats() Stats {
 	}
 	for name, p := range j.readers {
 		m := &p.mark
+		dropped, skipped := m.missed(p.gaps.union(gap{p.fetched, h.First}), j.lost, stats.Next)
 		r := ReaderStats{
 			Position: m.Next,
 			Done:     m.Next + m.doneBeyond() - m.Dropped - m.Skipped,
-			Dropped:  m.Dropped + m.lostIn(p.gaps, stats.Next) + m.lostIn([]gap{{p.fetched, h.First}}, stats.Next),
-			Skipped:  m.Skipped, Duplicates: m.Duplicates, Replayed: m.Replayed,
+			Dropped:  m.Dropped + dropped,
+			Skipped:  m.Skipped + skipped, Duplicates: m.Duplicates, Replayed: m.Replayed,
 		}
 		r.Backlog = stats.Next - r.Done - r.Dropped - r.Skipped
 		stats.Readers[name] = r
