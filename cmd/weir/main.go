@@ -22,6 +22,7 @@ type commands struct {
 	Dead    deadCommand    `cmd:"" help:"List, retry or purge a stream's dead letters."`
 	Sink    sinkCommand    `cmd:"" help:"Manage a stream's sinks."`
 	Check   checkCommand   `cmd:"" help:"Check a config file."`
+	Verify  verifyCommand  `cmd:"" help:"Check the journals of a stopped relay for damage, and repair them."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
 

@@ -20,45 +20,63 @@ type sendCommand struct {
 	relayFlags
 	Format string        `help:"How to read the input: json, text (each line is a message), or auto." enum:"auto,json,text" default:"auto"`
 	Wait   time.Duration `help:"How long to wait for a relay that has not answered yet. One that has is tried for ever." default:"30s"`
+	Follow bool          `help:"Go on sending what is added to the files, through rotation, from where the last run stopped." short:"f"`
+	State  string        `help:"Where --follow keeps its positions (weir/follow in the user's config directory)." placeholder:"DIR"`
 	Files  []string      `help:"Files to send; none, or -, is standard input." arg:"" optional:"" name:"file"`
 }
 
 func (c *sendCommand) Run(ctx context.Context) error {
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	if err := api.CheckName("stream", c.Stream); err != nil {
-		return err
-	}
-	if len(c.Files) == 0 {
+	switch {
+	case c.Follow:
+		return c.follow(ctx)
+	case c.State != "":
+		return errors.New("--state is only for --follow")
+	case len(c.Files) == 0:
 		c.Files = []string{"-"}
 	}
 	size, err := totalSize(c.Files)
 	if err != nil {
 		return err
 	}
-	bar := progressbar.NewOptions64(size,
-		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
-		progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())
-
+	bar := newProgressBar(size)
+	sender, err := c.sender(bar)
+	if err != nil {
+		return err
+	}
 	inputs := make([]send.Input, len(c.Files))
 	for i, name := range c.Files {
 		inputs[i] = inputFor(name, c.Format, bar)
 	}
-	sender := send.Sender{Client: client, Stream: c.Stream, Wait: c.Wait, Notify: func(message string) {
-		_ = bar.Clear()
-		fmt.Fprintln(os.Stderr, "weir:", message)
-	}}
 	totals, err := sender.Send(ctx, inputs)
-	_ = bar.Clear()
-
-	fmt.Printf("%s accepted, %s dropped, %s rejected\n", comma(totals.Accepted), comma(totals.Dropped), comma(totals.Rejected))
+	printTotals(bar, totals)
 	if err == nil && totals.Rejected > 0 {
 		return errors.New("some events were rejected; the rest were sent")
 	}
 	return err
+}
+
+func (c *sendCommand) sender(bar *progressbar.ProgressBar) (*send.Sender, error) {
+	client, err := c.client()
+	if err != nil {
+		return nil, err
+	}
+	return &send.Sender{Client: client, Stream: c.Stream, Wait: c.Wait, Notify: func(message string) {
+		_ = bar.Clear()
+		fmt.Fprintln(os.Stderr, "weir:", message)
+	}}, api.CheckName("stream", c.Stream)
+}
+
+// newProgressBar counts bytes on a terminal, out of size unless that is -1.
+func newProgressBar(size int64) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(size,
+		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
+		progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())
+}
+
+func printTotals(bar *progressbar.ProgressBar, totals send.Totals) {
+	_ = bar.Clear()
+	fmt.Printf("%s accepted, %s dropped, %s rejected\n", comma(totals.Accepted), comma(totals.Dropped), comma(totals.Rejected))
 }
 
 // totalSize finds a wrong name before anything is sent. It is -1 if there is a pipe.

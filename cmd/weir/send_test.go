@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+	"strings"
 	"testing"
 
 	. "github.com/weirflow/weir/internal/testenv"
@@ -31,4 +33,21 @@ func TestSendAccountsForEveryBadLine(t *testing.T) {
 	const latin1 = "[INFO] caf\xe9"
 	Equal(t, "Latin-1", p.send("text", "ok\n"+latin1).stdout, "1 accepted, 0 dropped, 1 rejected\n")
 	Equal(t, "dead letter", string(p.Dead("text")[0].Base64), latin1)
+}
+
+func TestSendEndsLinesAtABareCarriageReturn(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t, "").start()
+	Contains(t, p.send("s", "one\rtwo\r\ncaf\xe9\r").stderr, "standard input:3: ")
+	Equal(t, "events", p.delivered("s"), []string{`{"message":"one"}`, `{"message":"two"}`})
+}
+
+func TestSendKeepsAnOversizedEventAsADeadLetter(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t, "").start()
+	large := `{"s":"` + strings.Repeat("x", 5<<20) + `"}`
+	Equal(t, "result", p.send("s", a+"\n"+large+"\n"+b).stdout, "2 accepted, 0 dropped, 1 rejected\n")
+	letter := p.Dead("s")[0]
+	Contains(t, letter.Error, "over the limit of 1 MiB")
+	Equal(t, "it is kept whole", string(Must(os.ReadFile(letter.File))) == large, true)
 }

@@ -13,19 +13,23 @@ import (
 
 var errBinary = errors.New("the input has NUL bytes, so it seems to be compressed, binary, or UTF-16 with no byte order mark: convert it, or give --format")
 
-// formatOf decides how to read an input, and says if that was a guess from its content.
-func formatOf(input Input, in *bufio.Reader) (format events.Format, guessed bool, err error) {
-	switch {
-	case input.Format == "text":
-		return events.Text, false, nil
-	case input.Format == "json", slices.Contains([]string{".json", ".jsonl", ".ndjson"}, strings.ToLower(filepath.Ext(input.Name))):
-		return events.Stream, false, nil
+// headSize is how much of an input a guess goes by.
+const headSize = 4096
+
+// formatOf returns how to read an input, if the user's choice or its name tells.
+func formatOf(name, choice string) (format events.Format, told bool) {
+	if choice == "text" {
+		return events.Text, true
 	}
-	head := headOf(in)
-	if format = events.Guess(head); format == events.Text && bytes.IndexByte(head, 0) >= 0 {
-		err = errBinary
+	return events.Stream, choice == "json" || slices.Contains([]string{".json", ".jsonl", ".ndjson"}, strings.ToLower(filepath.Ext(name)))
+}
+
+func guess(head []byte) (events.Format, error) {
+	format := events.Guess(head)
+	if format == events.Text && bytes.IndexByte(head, 0) >= 0 {
+		return format, errBinary
 	}
-	return format, true, err
+	return format, nil
 }
 
 // headOf waits only for the start of a line, since a pipe may be slow to say more.

@@ -2,22 +2,15 @@ package send
 
 import (
 	"bufio"
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"slices"
 
-	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/weirflow/weir/internal/events"
 	"github.com/weirflow/weir/queue"
 )
-
-// maxNamed is how many bad events are named before the rest are only counted.
-const maxNamed = 100
 
 // An Input is something to send.
 type Input struct {
@@ -28,13 +21,11 @@ type Input struct {
 	Format string
 }
 
-// A reader turns inputs into lines for the relay.
+// A reader queues the lines of inputs that are read once, to their end.
 type reader struct {
-	lines  *queue.Queue[[]byte]
-	notify func(string)
-	bad    int
-	unsent int // bad events that cannot be sent
-	slab   []byte
+	liner
+	lines *queue.Queue[[]byte]
+	slab  []byte
 }
 
 func (r *reader) readAll(ctx context.Context, inputs []Input) error {
@@ -52,48 +43,27 @@ func (r *reader) read(ctx context.Context, input Input) error {
 		return err
 	}
 	defer file.Close()
-	in := bufio.NewReader(transform.NewReader(bufio.NewReaderSize(file, 256<<10), unicode.BOMOverride(transform.Nop)))
+	in := bufio.NewReaderSize(&lineEnder{source: transform.NewReader(bufio.NewReaderSize(file, 256<<10), newDecoder())}, headSize)
 
-	format, guessed, err := formatOf(input, in)
-	if err != nil {
-		return err
+	format, told := formatOf(input.Name, input.Format)
+	if !told {
+		if format, err = guess(headOf(in)); err != nil {
+			return err
+		}
 	}
-	doubtful := guessed && format == events.Text
-	for e, err := range events.Scan(in, format) {
+	r.name, r.format, r.doubtful = input.Name, format, !told && format == events.Text
+	tape := &tape{source: in}
+	for e, err := range events.Scan(tape, format) {
 		if err != nil {
 			return err
 		}
-		if doubtful && e.Fault == nil && wrapsJSON(e.Data) {
-			doubtful = false
-			r.notify(fmt.Sprintf("%s:%d: this looks like JSON, but the input began as text, so each line is sent as a message: --format json or text decides", input.Name, e.Line))
-		}
-		line := r.clone(e.Data)
-		if e.Fault != nil {
-			if r.bad++; r.bad <= maxNamed {
-				r.notify(fmt.Sprintf("%s:%d: %v", input.Name, e.Line, e.Fault))
+		if line := r.line(e, tape.take(e.Start, e.End)); line != nil {
+			if err := r.lines.Put(ctx, r.clone(line)); err != nil {
+				return err
 			}
-			if line = asBadLine(e); line == nil {
-				r.unsent++
-				continue
-			}
-		}
-		if err := r.lines.Put(ctx, line); err != nil {
-			return err
 		}
 	}
 	return nil
-}
-
-// asBadLine returns a line that the relay will reject too, and so keep as a dead letter.
-func asBadLine(e events.Event) []byte {
-	if len(bytes.TrimSpace(e.Data)) == 0 {
-		return nil // It is too large, or the relay would take it for a blank line.
-	}
-	line := bytes.ReplaceAll(e.Data, []byte("\n"), []byte(" "))
-	if errors.Is(e.Fault, events.ErrNotObject) && line[0] == '[' {
-		return slices.Concat([]byte("["), line, []byte("]")) // On its own it would be a list of events.
-	}
-	return line
 }
 
 func (r *reader) clone(data []byte) []byte {

@@ -2,18 +2,13 @@
 package send
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"net/http"
-	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
-	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/queue"
 )
 
@@ -31,7 +26,7 @@ type Sender struct {
 	// from more than one goroutine.
 	Notify func(message string)
 
-	reached bool
+	reached atomic.Bool
 }
 
 // Totals counts what became of the events.
@@ -39,17 +34,21 @@ type Totals struct {
 	Accepted, Dropped, Rejected int
 }
 
+func (t *Totals) add(more Totals) {
+	*t = Totals{t.Accepted + more.Accepted, t.Dropped + more.Dropped, t.Rejected + more.Rejected}
+}
+
 // Send sends the inputs, one after another. What was read before an error is
 // still sent. If ctx ends, an input may be left blocked in a read.
 func (s *Sender) Send(ctx context.Context, inputs []Input) (totals Totals, err error) {
 	lines, err := queue.New(queue.Config[[]byte]{
-		Capacity: 2 * batchLimit.Count, MaxBytes: 4 << 20, Size: func(line []byte) int { return len(line) },
+		Capacity: 2 * batchLimit.Count, MaxBytes: maxLetter, Size: func(line []byte) int { return len(line) },
 	})
 	if err != nil {
 		return totals, err
 	}
 	defer lines.Close()
-	reading := reader{lines: lines, notify: s.Notify}
+	reading := reader{lines: lines, liner: liner{notify: s.Notify}}
 	readErr := make(chan error, 1)
 	go func() {
 		defer lines.Close()
@@ -63,56 +62,11 @@ func (s *Sender) Send(ctx context.Context, inputs []Input) (totals Totals, err e
 			totals.Rejected += reading.unsent
 			return totals, err
 		}
-		if err == nil {
-			err = s.post(ctx, batch, &totals)
+		for pending := []request{requestOf(batch)}; len(pending) > 0 && err == nil; {
+			pending, err = s.postFirst(ctx, pending, &totals)
 		}
 		if err != nil {
 			return totals, err
-		}
-	}
-}
-
-// post sends lines as one request, or as several if the stream's buffer is smaller.
-func (s *Sender) post(ctx context.Context, lines [][]byte, totals *Totals) error {
-	result, err := s.persist(ctx, bytes.Join(lines, []byte("\n")))
-	if status, ok := errors.AsType[*api.StatusError](err); ok && status.Code == http.StatusRequestEntityTooLarge && len(lines) > 1 {
-		if err := s.post(ctx, lines[:len(lines)/2], totals); err != nil {
-			return err
-		}
-		return s.post(ctx, lines[len(lines)/2:], totals)
-	}
-	totals.Accepted += result.Accepted
-	totals.Dropped += result.Dropped
-	totals.Rejected += result.Rejected
-	return err
-}
-
-// persist repeats one request, under one key, until the relay takes or refuses it.
-func (s *Sender) persist(ctx context.Context, body []byte) (api.Result, error) {
-	request := api.Request{
-		Method: http.MethodPost,
-		Path:   []string{"v1", "streams", s.Stream},
-		Query:  url.Values{"lines": {"true"}},
-		Header: http.Header{"Content-Type": {"application/x-ndjson"}, "Idempotency-Key": {rand.Text()}},
-	}
-	for failures, began := 1, time.Now(); ; failures++ {
-		request.Body = bytes.NewReader(body)
-		attempt, cancel := context.WithTimeout(ctx, 5*time.Minute) // Long enough for a thin link.
-		result, err := api.Call[api.Result](attempt, s.Client, request)
-		cancel()
-		_, answered := errors.AsType[*api.StatusError](err)
-		_, busy := weir.RetryAfter(err)
-		s.reached = s.reached || answered || err == nil
-		switch {
-		case err == nil && result.Accepted+result.Dropped+result.Rejected == 0:
-			return result, errors.New("the answer accounts for no events: is this address a Weir relay?")
-		case err == nil, answered && !busy, !s.reached && time.Since(began) >= s.Wait:
-			return result, err
-		case failures == 1 && ctx.Err() == nil:
-			s.Notify(fmt.Sprintf("%v; trying again", err))
-		}
-		if err := (limit.Backoff{Max: time.Second}).Wait(ctx, failures, err); err != nil {
-			return result, err
 		}
 	}
 }

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/weirflow/weir/internal/disk"
+	"github.com/weirflow/weir/journal"
+)
+
+type verifyCommand struct {
+	Data   string `help:"The relay's data directory (${default})." default:"./weir-data" placeholder:"DIR"`
+	Repair bool   `help:"Set the damaged bytes aside, and give up the events in them."`
+}
+
+func (c *verifyCommand) Run(ctx context.Context) error {
+	dirs, err := c.find()
+	if err != nil {
+		return err
+	}
+	lock, err := disk.OS.Lock(filepath.Join(c.Data, "lock"))
+	if errors.Is(err, disk.ErrLocked) {
+		return fmt.Errorf("%s is %w: stop the relay first", c.Data, err)
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	var (
+		failures     error
+		damaged      int
+		intact, lost uint64
+	)
+	for i, dir := range dirs {
+		report, err := c.examine(ctx, dir, fmt.Sprintf("journal %d of %d", i+1, len(dirs)))
+		if err != nil {
+			if failures = errors.Join(failures, err); ctx.Err() != nil {
+				return failures
+			}
+			continue
+		}
+		c.print(dir, report)
+		if intact, lost = intact+report.Intact, lost+report.Lost; len(report.Damage) > 0 {
+			damaged++
+		}
+	}
+
+	verdict := "damaged"
+	if c.Repair {
+		verdict = "repaired"
+	}
+	fmt.Printf("journals: %d, %s: %d; events intact: %s, lost: %s\n", len(dirs), verdict, damaged, comma(intact), comma(lost))
+	if damaged > 0 && !c.Repair {
+		failures = errors.Join(failures, errors.New("there is damage: restore the files, or give up what is lost with --repair"))
+	}
+	return failures
+}
+
+// find refuses a directory before anything is created in it.
+func (c *verifyCommand) find() ([]string, error) {
+	info, err := os.Stat(c.Data)
+	if err != nil {
+		return nil, err
+	}
+	if c.Repair && !ownedByUs(info) {
+		return nil, fmt.Errorf("%s is another user's, who could not read the files that a repair writes: run this as that user", c.Data)
+	}
+	dirs, err := journal.Find(c.Data)
+	if _, missing := os.Stat(filepath.Join(c.Data, "spool")); err == nil && len(dirs) == 0 && errors.Is(missing, fs.ErrNotExist) {
+		err = fmt.Errorf("%s is not a relay's data directory: there is no journal below it", c.Data)
+	}
+	return dirs, err
+}
+
+func (c *verifyCommand) examine(ctx context.Context, dir, label string) (journal.Report, error) {
+	bar := newProgressBar(1)
+	bar.Describe(label)
+	defer func() { _ = bar.Clear() }()
+	examine := journal.Verify
+	if c.Repair {
+		examine = journal.Repair
+	}
+	return examine(ctx, dir, func(done, total int64) {
+		if total > bar.GetMax64() {
+			bar.ChangeMax64(total)
+		}
+		_ = bar.Set64(done)
+	})
+}
