@@ -10,7 +10,7 @@ import (
 
 // startCommit commits the progress made since the last commit.
 func (d *Delivery) startCommit(now time.Time) {
-	if d.committing || d.window.settled.Count == 0 && !d.untold || !d.commitIsDue(now) {
+	if d.window.settled.Count == 0 && !d.untold || !d.commitIsDue(now) || d.committing {
 		return
 	}
 	settled := d.window.settled

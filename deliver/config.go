@@ -29,7 +29,7 @@ type Config struct {
 
 	// Window bounds what is in memory, fetched and not yet committed, and with
 	// that what a crash can repeat. One large message may exceed it. The default
-	// is 16,384 messages and 8 MiB.
+	// is 16,384 messages and 8 MiB. See also [Partitioned].
 	Window weir.Size
 
 	// Batch, Concurrency and Rate are found by trial; these fields cap them. Batch

@@ -55,7 +55,7 @@ type Delivery struct {
 	stores     stores
 	committing bool
 	commitDue  time.Time
-	untold     bool // some partition has duplicates to commit
+	untold     bool // there is more to commit than what the window has settled
 	exhausted  bool // the source has ended
 	counts     Counts
 	failing    [activities]error

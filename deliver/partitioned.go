@@ -12,8 +12,9 @@ import (
 // with other processes, through a server. A delivery finds it by a type assertion,
 // so a wrapper of such a source must embed it.
 //
-// Such a source is committed to at most ten times a second, unless the window needs
-// the room, and for all its partitions at once: Commit is called concurrently.
+// Such a source is committed to at most ten times a second, and for all its partitions
+// at once: Commit is called concurrently. A crash can then repeat, besides the window,
+// the work of the last fifth of a second.
 type Partitioned interface {
 	// Share is called once, before any Fetch. The source should keep any partition
 	// from filling the window, unless that is zero. Writing reports whether the sink
@@ -73,16 +74,15 @@ func (d *Delivery) revokeLapsed() {
 	}
 }
 
-// commitIsDue spares a server the commits that nothing is waiting for.
+// commitIsDue spares a server the commits that would only make room. While they keep
+// up, what is done leaves the window at once, and is committed with the next.
 func (d *Delivery) commitIsDue(now time.Time) bool {
 	if d.partitioned == nil || !now.Before(d.commitDue) || d.running.Err() != nil || d.exhausted {
 		return true
 	}
-	most, after := d.cfg.fetchLimit(), d.window
-	after.used = after.used.Sub(after.settled)
-	_, hasRoom := d.window.room(most)
-	if _, wouldHave := after.room(most); wouldHave && !hasRoom || d.window.settled.Count >= most.Count || d.window.settled.Bytes >= most.Bytes {
-		return true
+	if d.window.settled.Count > 0 {
+		d.window.free(d.window.settled)
+		d.window.settled, d.untold = weir.Size{}, true
 	}
 	d.wakeAt(d.commitDue)
 	return false
