@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/klauspost/compress/snappy/xerial"
@@ -74,6 +75,56 @@ func split(data []byte, aborted []abortion) (c chunk, err error) {
 		}
 	}
 	return c, nil
+}
+
+// parseRecord fills r from what follows a record's length, and reports whether that
+// was well formed.
+func parseRecord(r *kgo.Record, batch *kmsg.RecordBatch, b []byte) bool {
+	f := fields{b: b, at: 1} // The first byte is unused.
+	millis := batch.FirstTimestamp + f.number()
+	if batch.Attributes&logAppendTime != 0 {
+		millis = batch.MaxTimestamp
+	}
+	if r.Timestamp = time.UnixMilli(millis); millis == -1 {
+		r.Timestamp = time.Time{} // The producer gave none.
+	}
+	r.Offset = batch.FirstOffset + int64(int32(f.number()))
+	r.Key, r.Value, r.Headers = f.bytes(), f.bytes(), r.Headers[:0]
+	for n := f.number(); n > 0 && f.at <= len(b); n-- {
+		r.Headers = append(r.Headers, kgo.RecordHeader{Key: string(f.bytes()), Value: f.bytes()})
+	}
+	return f.at == len(b)
+}
+
+// fields reads a record. After a field that is cut short, at is past the end.
+type fields struct {
+	b  []byte
+	at int
+}
+
+func (f *fields) number() int64 {
+	var u uint64
+	for shift := 0; f.at < len(f.b) && shift < 64; shift += 7 {
+		c := f.b[f.at]
+		if u, f.at = u|uint64(c&0x7f)<<shift, f.at+1; c < 0x80 {
+			return int64(u>>1) ^ -int64(u&1)
+		}
+	}
+	f.at = len(f.b) + 1
+	return 0
+}
+
+func (f *fields) bytes() []byte {
+	n := f.number()
+	if n < 0 {
+		return nil
+	}
+	if n > int64(len(f.b)-f.at) {
+		f.at = len(f.b) + 1
+		return nil
+	}
+	f.at += int(n)
+	return f.b[f.at-int(n) : f.at]
 }
 
 // An inflater decompresses one batch at a time, a piece at a time.

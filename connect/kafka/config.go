@@ -23,7 +23,7 @@ type SourceConfig struct {
 	ReadUncommitted bool
 
 	// Memory bounds the bytes that have been read from Kafka and not yet handed out
-	// by Fetch. One batch from each broker may exceed it. The default is 16 MiB.
+	// by Fetch. One batch from each broker may exceed it. The default is 64 MiB.
 	Memory int
 	// SessionTimeout is how long the group waits for a silent member before it gives
 	// its partitions to others. The default is 8 s; brokers by default allow 6 s or more.
@@ -33,7 +33,7 @@ type SourceConfig struct {
 const minMemory = 64 << 10
 
 func (c SourceConfig) resolve() (SourceConfig, error) {
-	c.Memory = min(cmp.Or(c.Memory, 16<<20), math.MaxInt32)
+	c.Memory = min(cmp.Or(c.Memory, 64<<20), math.MaxInt32)
 	c.SessionTimeout = cmp.Or(c.SessionTimeout, 8*time.Second)
 	switch {
 	case c.Group == "":

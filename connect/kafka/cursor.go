@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -36,9 +36,8 @@ type cursor struct {
 	inflated int64 // bytes of that batch so far
 	more     bool  // it has more to inflate
 
-	ready   bool // record is the one at next
-	record  kmsg.Record
-	headers []kgo.RecordHeader
+	ready  bool // record is the one at next
+	record kgo.Record
 }
 
 // A decoding is what cursors share. With a piece of zero, nothing is decompressed.
@@ -61,11 +60,11 @@ func (c *cursor) peek(d decoding) (bool, error) {
 		case n < 0 || length < 0:
 			return false, errDamaged
 		case n > 0 && length <= int64(len(c.unread)-n):
-			if c.record.ReadFrom(c.unread[:size]) != nil {
+			if !parseRecord(&c.record, batch, c.unread[n:size]) {
 				return false, errDamaged
 			}
 			c.unread = c.unread[size:]
-			if offset := batch.FirstOffset + int64(c.record.OffsetDelta); offset >= c.next {
+			if offset := c.record.Offset; offset >= c.next {
 				c.next, c.skip = c.skip.skip(offset)
 				c.ready = c.next == offset
 			}
@@ -103,11 +102,11 @@ func (c *cursor) begin(batch *kmsg.RecordBatch) {
 
 // inflate refills the buffer, which then begins with what was unread, up to size.
 func (c *cursor) inflate(f *inflater, size int) (err error) {
-	kept := append(c.buffer[:0], c.unread...)
-	if c.buffer, err = f.appendTo(kept, &c.chunk.batches[0], c.inflated, size-len(kept)); err != nil {
+	kept := len(c.unread)
+	if c.buffer, err = f.appendTo(append(c.buffer[:0], c.unread...), &c.chunk.batches[0], c.inflated, size-kept); err != nil {
 		return fmt.Errorf("%w: %w", errDamaged, err)
 	}
-	c.unread, c.inflated, c.more = c.buffer, c.inflated+int64(len(c.buffer)-len(kept)), len(c.buffer) == size
+	c.unread, c.inflated, c.more = c.buffer, c.inflated+int64(len(c.buffer)-kept), len(c.buffer) == size
 	return nil
 }
 
@@ -132,22 +131,27 @@ func (c *cursor) take(h *haul, d decoding) (full bool, err error) {
 		}
 		h.msgs = make([]weir.Message, 0, max(1, min(records, h.limit.Count)))
 	}
-	var r kgo.Record
+	c.record.Partition = c.partition
 	for {
 		if ready, err := c.peek(d); !ready {
 			return false, err
 		}
-		c.describe(&r)
-		m := messageOf(c.origin, &r)
+		if h.size.Count >= max(h.limit.Count, 1) {
+			return true, nil
+		}
+		h.msgs = slices.Grow(h.msgs, 1)
+		m := &h.msgs[:len(h.msgs)+1][len(h.msgs)]
+		*m = messageOf(c.origin, &c.record)
 		size := h.size.Add(weir.Size{Count: 1, Bytes: m.Bytes()})
-		if h.size.Count > 0 && !size.Within(h.limit) {
+		if h.size.Count > 0 && size.Bytes > h.limit.Bytes {
+			*m = weir.Message{}
 			return true, nil
 		}
 		if need := len(m.Key) + len(m.Body); need >= cap(h.slab)-len(h.slab) {
 			h.slab = make([]byte, 0, max(need, min(slabBytes, need*(cap(h.msgs)-len(h.msgs)))))
 		}
 		m.Key, m.Body = h.keep(m.Key), h.keep(m.Body)
-		h.msgs, h.size = append(h.msgs, m), size
+		h.msgs, h.size = h.msgs[:len(h.msgs)+1], size
 		c.ready = false
 		c.next++
 	}
@@ -160,22 +164,4 @@ func (h *haul) keep(b []byte) []byte {
 	from := len(h.slab)
 	h.slab = append(h.slab, b...)
 	return h.slab[from:len(h.slab):len(h.slab)]
-}
-
-// describe fills r with the ready record.
-func (c *cursor) describe(r *kgo.Record) {
-	c.headers = c.headers[:0]
-	for _, h := range c.record.Headers {
-		c.headers = append(c.headers, kgo.RecordHeader(h))
-	}
-	r.Partition, r.Offset, r.Key, r.Value, r.Headers = c.partition, c.next, c.record.Key, c.record.Value, c.headers
-
-	batch := &c.chunk.batches[0]
-	millis := batch.FirstTimestamp + c.record.TimestampDelta64
-	if batch.Attributes&logAppendTime != 0 {
-		millis = batch.MaxTimestamp
-	}
-	if r.Timestamp = time.UnixMilli(millis); millis == -1 {
-		r.Timestamp = time.Time{} // The producer gave none.
-	}
 }

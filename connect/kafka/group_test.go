@@ -241,10 +241,19 @@ func TestUnwellBroker(t *testing.T) {
 			return nil
 		}), deliver.Config{Order: deliver.ByKey})
 
+		copied, queued := stageOn(t, b, 1), newTally()
+		pipe, _ := startPipe(t, PipeConfig{From: SourceConfig{Cluster: s.cluster, Topic: s.topic, Group: "pipe"}, To: copied.topic})
+		queue := Must(NewQueue(QueueConfig{Cluster: s.cluster, Topic: s.topic, Group: "queue"}))
+		t.Cleanup(func() { queue.Close() })
+		startDelivery(t, queue, deliver.Handler(func(ctx context.Context, m weir.Message) error {
+			return queued.handle(ctx, weir.Message{Offset: m.ID.Offset, Key: m.Body})
+		}), deliver.Config{Order: deliver.AnyOrder})
+
 		const batches, each = 60, 50
 		sink, restarted := s.sink(), make(chan error, 1)
 		for batch := range batches {
 			if batch == batches/2 {
+				Eventually(t, "all three are at work", func() bool { return len(got) > 0 && pipe.Stats().Read > 0 && queue.Stats().Accepted > 0 })
 				go func() {
 					b.Kill()
 					restarted <- b.Start()
@@ -273,5 +282,16 @@ func TestUnwellBroker(t *testing.T) {
 				t.Fatalf("only %d messages came", distinct)
 			}
 		}
+		queued.await(t, batches*each)
+
+		var records int64 // The sink may have written some twice.
+		Must(s.admin.ListEndOffsets(t.Context(), s.topic)).Each(func(end kadm.ListedOffset) { records += end.Offset })
+		Eventually(t, "the pipe has them all", func() bool {
+			var committed int64
+			commits, _ := s.admin.FetchOffsets(t.Context(), "pipe")
+			commits.Each(func(commit kadm.OffsetResponse) { committed += commit.At })
+			return committed == records
+		})
+		Equal(t, "records copied", int64(len(copied.drained())), records)
 	})
 }

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"strconv"
@@ -27,6 +28,7 @@ func TestMain(m *testing.M) {
 	if topic := os.Getenv(memberVariable); topic != "" {
 		runMember(os.Args[1], topic)
 	}
+	_ = flag.Set("test.parallel", "8") // They mostly wait. The command line, parsed later, overrides this.
 	m.Run()
 	if shared.broker != nil {
 		shared.broker.Close()

@@ -24,8 +24,8 @@ func (s *stage) drained() (msgs []weir.Message) {
 	s.t.Helper()
 	s.fill(-1, 0, 0)
 	for source := s.source(longSession); ; {
-		run := Must(source.Fetch(patiently(s.t), weir.Size{Count: 1000, Bytes: 1 << 20}))
-		if msgs = append(msgs, run.Messages...); string(msgs[len(msgs)-1].Body) == "-1" {
+		next, _ := fetchExactly(s.t, source, 1)
+		if msgs = append(msgs, next...); string(msgs[len(msgs)-1].Body) == "-1" {
 			return msgs[:len(msgs)-1]
 		}
 	}

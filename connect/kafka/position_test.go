@@ -105,3 +105,11 @@ func FuzzRecords(f *testing.F) {
 		}
 	})
 }
+
+func TestCommitThatVanishesIsRemembered(t *testing.T) {
+	last := position{next: 70, done: spans{{72, 80}}, topic: 1, seek: 5}
+	view := survey{topic: 1, seeks: map[int32]position{0: {next: 3, topic: 1, seek: 5, overrides: 1}}}
+	at, saved, found := view.resolve(0, map[int32]position{0: last})
+	Equal(t, "position", at, last)
+	Equal(t, "saved and found", []bool{saved, found}, []bool{false, true})
+}

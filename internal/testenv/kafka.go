@@ -109,7 +109,7 @@ func (b *Broker) install(jars string, settings []string) error {
 	if err != nil {
 		return err
 	}
-	properties := fmt.Sprintf(kafkaProperties, b.Address, b.TLSAddress, b.SASLAddress, FreeAddress(), Password)
+	properties := fmt.Appendf(nil, kafkaProperties, b.Address, b.TLSAddress, b.SASLAddress, FreeAddress(), Password)
 	// The quick compiler alone starts soonest and leaves the tests most of the CPU.
 	jvm := []string{"-cp", "jars/*", "-Xms256m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Djava.io.tmpdir=.", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"}
@@ -117,7 +117,7 @@ func (b *Broker) install(jars string, settings []string) error {
 		if strings.HasPrefix(setting, "-") {
 			jvm = append(jvm, setting)
 		} else {
-			properties += setting + "\n"
+			properties = fmt.Appendln(properties, setting)
 		}
 	}
 	java := func(args ...string) *exec.Cmd { return command("java", slices.Concat(jvm, args)...) }
@@ -127,7 +127,7 @@ func (b *Broker) install(jars string, settings []string) error {
 	if err := errors.Join(
 		os.CopyFS(filepath.Join(b.dir, "jars"), os.DirFS(jars)), // The server's user cannot read ours.
 		os.WriteFile(filepath.Join(b.dir, "keystore.pem"), keystore, 0o644),
-		os.WriteFile(filepath.Join(b.dir, "server.properties"), []byte(properties), 0o644),
+		os.WriteFile(filepath.Join(b.dir, "server.properties"), properties, 0o644),
 	); err != nil {
 		return err
 	}
