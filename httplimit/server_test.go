@@ -57,7 +57,7 @@ func TestRefusals(t *testing.T) {
 
 		overRate := get(t.Context(), h, "/", "")
 		Equal(t, "code", overRate.Code, 429)
-		wait, _ := weir.RetryAfter(httplimit.Busy(overRate.Result())) //nolint:bodyclose // In memory.
+		wait, _ := weir.RetryAfter(httplimit.Busy(overRate.Result()))
 		Equal(t, "waits for the quota", wait.Round(10*time.Second), 100*time.Second)
 	})
 }

@@ -37,7 +37,7 @@ func TestAPauseSparesOtherServersAndHigherPriorities(t *testing.T) {
 		if left, _ := weir.RetryAfter(caller.Do(t.Context(), "a", succeeding)); left != 1 {
 			t.Errorf("%v is left", left)
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if paused("a", limit.Low) {
 			t.Error("the pause goes on")
 		}

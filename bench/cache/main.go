@@ -7,5 +7,5 @@ import "github.com/weirflow/weir/bench/internal/measure"
 func main() { measure.Main(cases) }
 
 func cases(quick bool) ([]measure.Case, error) {
-	return []measure.Case{}, nil
+	return []measure.Case{hitCase(quick), sharedHitCase(quick), writeBehindCase(quick), invalidateCase(quick)}, nil
 }

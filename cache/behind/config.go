@@ -27,7 +27,7 @@ type Config[K comparable, V any] struct {
 	// MaxBytes bounds the memory of unflushed writes (64 MiB). Each counts for its
 	// value, twice its key, and 256 bytes.
 	MaxBytes int
-	// Linger is how long writes gather before a flush (50 ms; negative for not at
+	// Linger is how long writes gather before a flush (500 ms; negative for not at
 	// all). Longer spares the database more writes of the same key.
 	Linger time.Duration
 	// MaxBatch (500) and Concurrency (4) cap the size and number of calls of Write,
@@ -66,7 +66,7 @@ func (c *Config[K, V]) complete() error {
 		c.Rejected = func(context.Context, Rejection[K, V]) {}
 	}
 	c.MaxBytes = cmp.Or(c.MaxBytes, 64<<20)
-	c.Linger = cmp.Or(c.Linger, 50*time.Millisecond)
+	c.Linger = cmp.Or(c.Linger, 500*time.Millisecond)
 	c.MaxBatch, c.Concurrency = cmp.Or(c.MaxBatch, 500), cmp.Or(c.Concurrency, 4)
 	c.Timeout, c.GiveUpAfter = cmp.Or(c.Timeout, 30*time.Second), cmp.Or(c.GiveUpAfter, 5*time.Minute)
 	return nil

@@ -28,7 +28,7 @@ const (
 func openScores(url, dir string) *behind.Cache[int64, int64] {
 	db := scores{Must(pgxpool.New(context.Background(), url))}
 	return Must(behind.OpenCache(
-		behind.Config[int64, int64]{Dir: dir, Load: db.load, Write: db.write, Codec: cache.JSON[int64]{}, MaxBytes: 1 << 20},
+		behind.Config[int64, int64]{Dir: dir, Load: db.load, Write: db.write, Codec: cache.JSON[int64]{}, MaxBytes: 256 << 10},
 		cache.Config[int64, int64]{}))
 }
 

@@ -85,6 +85,7 @@ func (tr *trial) record(do func() event) {
 func (tr *trial) open(dir string, maxBytes int, crashed *atomic.Bool) *behind.Cache[string, string] {
 	return Must(behind.OpenCache(config{
 		Dir: dir, Codec: cache.JSON[string]{}, MaxBytes: maxBytes, MaxBatch: 1 + tr.intN(4), GiveUpAfter: time.Second,
+		Linger: time.Duration(tr.intN(100)) * time.Millisecond,
 		Load: func(ctx context.Context, keys []string) (map[string]string, error) {
 			tr.dawdle()
 			defer tr.dawdle()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/cache"
@@ -121,20 +122,32 @@ func (c coder[K, V]) parse(m weir.Message) (r record[K], err error) {
 	return r, nil
 }
 
-// plainKeys spares strings JSON, which cannot hold every one.
-type plainKeys[K comparable] struct{ cache.JSON[K] }
+// plainKeys spares strings JSON, which cannot hold every one, and is quick with
+// the usual integers.
+type plainKeys[K comparable] struct{ json cache.JSON[K] }
 
 func (c plainKeys[K]) Encode(key K) ([]byte, error) {
-	if text, ok := any(&key).(*string); ok {
-		return []byte(*text), nil
+	switch key := any(&key).(type) {
+	case *string:
+		return []byte(*key), nil
+	case *int:
+		return strconv.AppendInt(nil, int64(*key), 10), nil
+	case *int64:
+		return strconv.AppendInt(nil, *key, 10), nil
 	}
-	return c.JSON.Encode(key)
+	return c.json.Encode(key)
 }
 
 func (c plainKeys[K]) Decode(name []byte) (key K, err error) {
-	if text, ok := any(&key).(*string); ok {
-		*text = string(name)
-		return key, nil
+	switch into := any(&key).(type) {
+	case *string:
+		*into = string(name)
+	case *int:
+		*into, err = strconv.Atoi(string(name))
+	case *int64:
+		*into, err = strconv.ParseInt(string(name), 10, 64)
+	default:
+		return c.json.Decode(name)
 	}
-	return c.JSON.Decode(name)
+	return key, err
 }

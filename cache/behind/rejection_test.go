@@ -43,7 +43,8 @@ func TestRejectionsStayUntilDismissed(t *testing.T) {
 		flush(t, s)
 		time.Sleep(time.Hour)
 		Equal(t, "rejections", rejections(t, s), []string{"a=bad2", "a=bad1"})
-		for r := range s.Rejections() {
+		for r, err := range s.Rejections() {
+			Equal(t, "Rejections", err, nil)
 			Contains(t, r.Cause, "violates a constraint")
 			Equal(t, "Dismiss", s.Dismiss(t.Context(), r), nil)
 			break
@@ -98,7 +99,8 @@ func TestAValueThatNoLongerDecodesIsRejected(t *testing.T) {
 	flush(t, s)
 	Equal(t, "written", db.written(), "b=1")
 	Equal(t, "undismissed", s.Stats().Undismissed, 1)
-	for r := range s.Rejections() {
+	for r, err := range s.Rejections() {
+		Equal(t, "Rejections", err, nil)
 		Equal(t, "bytes", string(r.Encoded), "42")
 	}
 }
