@@ -31,7 +31,8 @@ type ClientConfig struct {
 	// default is one that finds its own rate, with a budget of 1 MiB.
 	Link *link.Link
 	// Window is the most bytes in flight for each producer or subscription, unless
-	// one message is larger. The default is 1 MiB. A batch is a quarter of it.
+	// one message is larger. The default is 1 MiB. A producer also keeps within
+	// what the server has for it, and its batches within a quarter of that.
 	Window int
 
 	// Timeout bounds connecting, and then how long the server may be silent. The

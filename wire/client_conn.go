@@ -15,9 +15,9 @@ import (
 // A clientConn is the client's end of a connection.
 type clientConn struct {
 	*conn
-	client  *Client
-	largest int           // batch that the server takes
-	beat    time.Duration // between pings
+	client *Client
+	window int           // of each producer
+	beat   time.Duration // between pings
 
 	mu       sync.Mutex // held while a channel receives, so none does once it is closed
 	channels map[uint32]*channel
@@ -74,7 +74,7 @@ func (cc *clientConn) greet(ctx context.Context) error {
 		return fmt.Errorf("%w: the server speaks version %d, and this client %d", ErrDenied, answer.numbers[0], version)
 	}
 	cc.beat = max(min(cfg.Timeout, fromMillis(answer.numbers[1]))/3, time.Millisecond)
-	cc.largest = int(min(answer.numbers[2], maxWhole))
+	cc.window = int(min(answer.numbers[2]/2, uint64(cfg.Window), maxWhole)) // Any stream may hold half of the largest batch.
 	return cc.establish(cfg.Timeout)
 }
 

@@ -34,7 +34,7 @@ func TestBytesOfVersion1(t *testing.T) {
 		"01 00000000 0300 01 7077":          (&frame{kind: kindHello, numbers: numbers{version}, tail: []byte("pw")}).appendTo(nil),
 		"06 01000000 0600 00 04 00027b7d":   (&frame{kind: kindPublish, channel: 1, numbers: numbers{0, 4}, tail: plain}).appendTo(nil),
 		"08 01000000 0600 00 ac02 01 00 00": (&frame{kind: kindAck, channel: 1, numbers: numbers{0, 300, 1}}).appendTo(nil),
-		"0d 01000000 0500 e807 e807 78":     ending(1, weir.Busy(time.Second, errors.New("x"))).appendTo(nil),
+		"0d 01000000 0600 e807 e807 00 78":  ending(1, weir.Busy(time.Second, errors.New("x"))).appendTo(nil),
 		"0f 01000000 0200 04 78":            ending(1, weir.Reject(errors.New("x"))).appendTo(nil),
 		"1f aa0000000000000000000000000000bb ffffffff0f ac02 01 02 0165 016b 01 016e 0176 027b7d": appendRecord(nil, &whole),
 	} {

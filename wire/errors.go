@@ -24,7 +24,7 @@ var (
 	ErrGap = errors.New("gap in the stream")
 
 	errUnreachable = errors.New("unreachable") // the connection failed
-	errUnavailable = errors.New("unavailable") // the stream failed, and may recover
+	errUnavailable = errors.New("unavailable") // the stream failed, perhaps after storing a batch, and may recover
 	errUnreadable  = errors.New("unreadable")  // the stream cannot be read further
 )
 
@@ -105,7 +105,7 @@ func ending(channel uint32, err error) *frame {
 	}
 	return &frame{
 		kind: kindBusy, channel: channel,
-		numbers: numbers{toMillis(busy.RetryAfter), toMillis(recovery)},
+		numbers: numbers{toMillis(busy.RetryAfter), toMillis(recovery), flag(errors.Is(err, errUnavailable))},
 		tail:    textOf(cmp.Or(busy.Cause, errOverloaded)),
 	}
 }
@@ -115,7 +115,11 @@ func reason(f *frame) error {
 	if f.kind == kindEnd {
 		return code(f.numbers[0]).withText(f.tail)
 	}
-	overload := &OverloadError{Recovery: fromMillis(f.numbers[1]), Cause: remote(errOverloaded, f.tail)}
+	mark := errOverloaded
+	if f.numbers[2] != 0 {
+		mark = errUnavailable
+	}
+	overload := &OverloadError{Recovery: fromMillis(f.numbers[1]), Cause: remote(mark, f.tail)}
 	return weir.Busy(fromMillis(f.numbers[0]), overload)
 }
 
@@ -157,6 +161,13 @@ func remote(mark error, text []byte) error {
 		return r
 	}
 	return &markedError{mark, strings.Map(printable, string(text[:min(len(text), maxText)]))}
+}
+
+func flag(set bool) uint64 {
+	if set {
+		return 1
+	}
+	return 0
 }
 
 // toMillis rounds up, so that a wait is never cut short.

@@ -45,7 +45,7 @@ const (
 	kindRequest                   // messages, bytes
 	kindMessage                   // offset, size; first piece
 	kindCancel                    // nothing
-	kindBusy                      // retry-after, recovery; text
+	kindBusy                      // retry-after, recovery, in doubt; text
 	kindFault                     // index, code; text
 	kindEnd                       // code; text
 )
@@ -57,7 +57,7 @@ var kinds = [...]struct {
 	kindHello: {"HELLO", 1}, kindWelcome: {"WELCOME", 3}, kindPing: {"PING", 0}, kindPong: {"PONG", 0},
 	kindOpen: {"OPEN", 0}, kindPublish: {"PUBLISH", 2}, kindMore: {"MORE", 0}, kindAck: {"ACK", 5},
 	kindSubscribe: {"SUBSCRIBE", 1}, kindRequest: {"REQUEST", 2}, kindMessage: {"MESSAGE", 2}, kindCancel: {"CANCEL", 0},
-	kindBusy: {"BUSY", 2}, kindFault: {"FAULT", 2}, kindEnd: {"END", 1},
+	kindBusy: {"BUSY", 3}, kindFault: {"FAULT", 2}, kindEnd: {"END", 1},
 }
 
 func (k kind) String() string { return kinds[k].name }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/journal"
 	"github.com/weirflow/weir/link"
 )
 
@@ -164,16 +165,17 @@ func (in *intake) store(ctx context.Context, to weir.Appender, b assembly) error
 	s := in.session
 	receipt, err := in.append(ctx, to, b)
 	in.release(b) // Before the answer, which may bring the next.
-	if outcomes, ok := errors.AsType[weir.Outcomes](err); ok {
+	outcomes, each := errors.AsType[weir.Outcomes](err)
+	switch _, busy := weir.RetryAfter(err); {
+	case each:
 		return in.nameFaults(outcomes)
-	} else if err != nil {
+	case busy && !errors.Is(err, journal.ErrFull):
+		return errors.Join(err, errUnavailable) // It may have stopped waiting for a commit that went on.
+	case err != nil:
 		return err
 	}
-	ack := frame{kind: kindAck, channel: in.channel, numbers: numbers{b.number, receipt.Offset, uint64(receipt.Stored), uint64(receipt.Dropped)}}
-	if receipt.Repeat {
-		ack.numbers[4] = 1
-	}
-	return s.conn.send(s.ctx, link.Urgent, &ack)
+	ack := numbers{b.number, receipt.Offset, uint64(receipt.Stored), uint64(receipt.Dropped), flag(receipt.Repeat)}
+	return s.conn.send(s.ctx, link.Urgent, &frame{kind: kindAck, channel: in.channel, numbers: ack})
 }
 
 func (in *intake) append(ctx context.Context, to weir.Appender, b assembly) (weir.Receipt, error) {

@@ -28,11 +28,11 @@ type batch struct {
 // An outbox numbers a producer's messages so that each is stored once, in order.
 //
 // It rests on one promise of the server's: on a channel, a batch is appended only
-// after the one before it was stored. So a refusal shows that neither the oldest
-// batch nor any after it was stored this time. Those that are not in doubt from an
-// earlier time are taken apart, and their messages may be withdrawn or regrouped.
+// after the one before it was stored. So when the oldest batch fails, none after it
+// was stored this time. Those that are not in doubt from an earlier time are taken
+// apart, and their messages may be withdrawn or regrouped.
 type outbox struct {
-	window int // the most bytes in batches
+	window int // the most bytes in batches, unless there is only one
 
 	queue     []*entry
 	queued    weir.Size // of the entries in queue that are not withdrawn
@@ -45,9 +45,7 @@ type outbox struct {
 	count     int // the most entries in a batch; it is halved to find a culprit
 }
 
-func newOutbox(window int) outbox {
-	return outbox{window: window, allowance: eagerBatches, count: maxBatchCount}
-}
+func newOutbox() outbox { return outbox{allowance: eagerBatches, count: maxBatchCount} }
 
 func (o *outbox) idle() bool { return o.queued.Count == 0 && len(o.batches) == 0 }
 
@@ -90,14 +88,13 @@ func (o *outbox) due() bool {
 
 func (o *outbox) batchBytes() int { return o.window / 4 }
 
-// next returns the batch to send, if one is due. A new one keeps within largest,
-// unless it is a single message.
-func (o *outbox) next(largest int) *batch {
+// next returns the batch to send, if one is due.
+func (o *outbox) next() *batch {
 	if !o.due() {
 		return nil
 	}
 	if o.sent == len(o.batches) {
-		o.seal(weir.Size{Count: o.count, Bytes: min(largest, o.batchBytes())})
+		o.seal(weir.Size{Count: o.count, Bytes: o.batchBytes()})
 	}
 	o.sent++
 	return o.batches[o.sent-1]
@@ -160,7 +157,10 @@ func (o *outbox) blame(index uint64, err error) error {
 func (o *outbox) rewind(reason error) (atFault bool) {
 	_, busy := weir.RetryAfter(reason)
 	switch {
-	case o.sent == 0, busy, errors.Is(reason, ErrDenied):
+	case o.sent == 0:
+	case errors.Is(reason, errUnavailable):
+		o.batches[0].inDoubt = true
+	case busy, errors.Is(reason, ErrDenied):
 	case weir.IsRejected(reason):
 		o.narrow(reason)
 		atFault = true
@@ -169,8 +169,6 @@ func (o *outbox) rewind(reason error) (atFault bool) {
 			e.settle(Receipt{}, reason)
 		}
 		atFault = true
-	case errors.Is(reason, errUnavailable):
-		o.batches[0].inDoubt = true // An append that fails may have had an effect.
 	default:
 		for _, b := range o.batches[:o.sent] {
 			b.inDoubt = true

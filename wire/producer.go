@@ -54,7 +54,7 @@ func (c *Client) Producer(stream string, priority limit.Priority) (*Producer, er
 	}
 	p := &Producer{
 		client: c, stream: stream, priority: priority,
-		wake: newSignal(), stopped: make(chan struct{}), outbox: newOutbox(c.cfg.Window),
+		wake: newSignal(), stopped: make(chan struct{}), outbox: newOutbox(),
 	}
 	p.singles.New = func() any { return &single{call: newCall(false)} }
 	rand.Read(p.id[:])

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weirflow/weir"
 	. "github.com/weirflow/weir/internal/testenv"
+	"github.com/weirflow/weir/journal"
 	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/queue"
 	"github.com/weirflow/weir/wire"
@@ -157,14 +158,14 @@ func TestRefusalHoldsBackLaterBatches(t *testing.T) {
 
 func TestCallerWhoLeavesWhileBusyIsNotStored(t *testing.T) {
 	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
-		s.failWith(weir.Busy(time.Second, &wire.OverloadError{Recovery: time.Minute, Cause: errors.New("full")}))
+		s.failWith(weir.Busy(time.Second, &wire.OverloadError{Recovery: time.Minute, Cause: journal.ErrFull}))
 		p := s.producer("s")
 		patient := publishing(t.Context(), p, message("patient"))
 		_, err := p.Publish(within(t, 5*time.Second), message("hasty"))
 		wait, _ := weir.RetryAfter(err)
 		overload, _ := errors.AsType[*wire.OverloadError](err)
 		Equal(t, "hints", []time.Duration{wait, overload.Recovery}, []time.Duration{time.Second, time.Minute})
-		Equal(t, "text", err.Error(), `wire site: stream "s": busy: full (context deadline exceeded)`)
+		Equal(t, "text", err.Error(), `wire site: stream "s": busy: the buffer is full (context deadline exceeded)`)
 
 		s.failWith(nil)
 		Equal(t, "error", <-patient, nil)

@@ -44,11 +44,11 @@ func (p *Producer) send(ctx context.Context) error {
 	var records []byte
 	for ch.ctx.Err() == nil {
 		var sequence uint64
-		if sequence, records = p.encodeNext(records[:0], ch.conn.largest); len(records) > 0 {
+		if sequence, records = p.encodeNext(records[:0], ch.conn.window); len(records) > 0 {
 			ch.publish(sequence, records)
 			continue
 		}
-		if cap(records) > p.client.cfg.Window {
+		if cap(records) > ch.conn.window {
 			records = nil
 		}
 		_ = p.wake.wait(ch.ctx) // The loop sees the end of the channel.
@@ -58,10 +58,11 @@ func (p *Producer) send(ctx context.Context) error {
 
 // encodeNext appends the records of the batch that is due, if one is. It holds
 // mu meanwhile, as the bytes belong to callers who may leave.
-func (p *Producer) encodeNext(records []byte, largest int) (sequence uint64, _ []byte) {
+func (p *Producer) encodeNext(records []byte, window int) (sequence uint64, _ []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	b := p.outbox.next(largest)
+	p.outbox.window = window
+	b := p.outbox.next()
 	if b == nil {
 		return 0, records
 	}

@@ -23,11 +23,10 @@ type ServerConfig struct {
 	// rejection or wraps [ErrDenied] refuses the stream; after any other the client
 	// tries again.
 	//
-	// The Appender must honour a batch's producer and sequence, store the same
-	// messages for the same batch, and mean by busy that it stored nothing. To
-	// reject some messages it stores none, and returns a [weir.RejectedError]. If
-	// it returns [weir.Outcomes] instead, with a rejection for each message at
-	// fault, it spares the client the search.
+	// The Appender must honour a batch's producer and sequence, and give a batch
+	// that comes again the same verdict. To reject some messages it stores none,
+	// and returns a [weir.RejectedError]. If it returns [weir.Outcomes] instead,
+	// with a rejection for each message at fault, it spares the client the search.
 	Publish func(ctx context.Context, stream string) (weir.Appender, error)
 	// Subscribe returns a stream's messages from an offset, or from the oldest
 	// kept, in ascending order of offset, and follows it until ctx ends; see

@@ -23,7 +23,7 @@ func TestSinkSaysWhatTheServerDoes(t *testing.T) {
 		Contains(t, Write(t, s.producer("s"), msgs, "outage"), "token is missing or wrong")
 
 		p := Must(s.client(wire.ClientConfig{Token: Password}).Producer("s", 0))
-		s.failWith(weir.Busy(time.Minute, errors.New("the buffer is full")))
+		s.failWith(weir.Busy(time.Minute, journal.ErrFull))
 		Contains(t, Write(t, p, msgs, "busy"), "the buffer is full")
 		time.Sleep(50 * time.Second)
 		wait, _ := weir.RetryAfter(p.Write(t.Context(), msgs))
@@ -90,7 +90,7 @@ func TestMessagesLeftInDoubtKeepTheirOrder(t *testing.T) {
 	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
 		s.onAppend(func(ctx context.Context, _ string, _ weir.Batch, _ func() (weir.Receipt, error)) (weir.Receipt, error) {
 			<-ctx.Done()
-			return weir.Receipt{}, weir.Busy(time.Minute, nil)
+			return weir.Receipt{}, weir.Busy(time.Minute, journal.ErrFull)
 		})
 		p, msgs := s.producer("s"), Messages(0, "a", "b")
 		is(t, p.Write(within(t, time.Second), msgs), context.DeadlineExceeded)
@@ -114,7 +114,7 @@ func (s *site) misbehave(seed uint64) {
 		time.Sleep(time.Millisecond)
 		switch roll {
 		case 0:
-			return weir.Receipt{}, weir.Busy(10*time.Millisecond, nil)
+			return weir.Receipt{}, weir.Busy(10*time.Millisecond, journal.ErrFull)
 		case 1:
 			return weir.Receipt{}, errors.New("failed before")
 		case 2:
@@ -127,7 +127,10 @@ func (s *site) misbehave(seed uint64) {
 			time.Sleep(150 * time.Millisecond)
 		case 5:
 			time.Sleep(time.Second)
-		case 6, 7, 8, 9, 10:
+		case 6:
+			_, _ = store()
+			return weir.Receipt{}, weir.Busy(10*time.Millisecond, errors.New("no answer from the brokers"))
+		case 7, 8, 9, 10:
 			return namingFaults(ctx, stream, batch, store)
 		}
 		return store()

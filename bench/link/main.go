@@ -22,6 +22,7 @@ func main() {
 		return slices.Concat(
 			saturatedCases(quick),
 			loopbackCases(quick),
+			wireCases(quick),
 		), nil
 	})
 }
