@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -63,51 +63,57 @@ func threeRelays(t *testing.T, broker *Broker) {
 	config := fmt.Sprintf(`streams: {s: {key: account, buffer: %s, sinks: {db: {type: postgres, url: "%s", table: steps}}}}`, sharing(broker, "steps"), db.URL)
 	relays := []*process{newProcess(t, config).start(), newProcess(t, config).start(), newProcess(t, config).start()}
 
-	var load sync.WaitGroup
-	var sent atomic.Int64
-	for sender := range senders {
-		load.Go(func() {
-			for first := 0; first < *clusterEvents/senders; first += perRequest {
-				var body strings.Builder
-				for n := first; n < first+perRequest; n++ {
-					fmt.Fprintf(&body, `{"account":%d,"n":%d}`, sender*keysEach+n%keysEach, n)
-				}
-				request := first / perRequest
-				turn := slices.Concat(relays[request%3:], relays[:request%3])
-				if insist(t, turn, body.String(), fmt.Sprint(sender, " ", first)); request%10 == 0 {
-					insist(t, turn[1:], body.String(), fmt.Sprint(sender, " ", first)) // As if the answer had been lost.
-				}
-				sent.Add(perRequest)
+	send := func(sender, from, to int) {
+		for first := from; first < to; first += perRequest {
+			var body strings.Builder
+			for n := first; n < first+perRequest; n++ {
+				fmt.Fprintf(&body, `{"account":%d,"n":%d}`, sender*keysEach+n%keysEach, n)
 			}
-		})
+			request := first / perRequest
+			turn := slices.Concat(relays[request%3:], relays[:request%3])
+			if insist(t, turn, body.String(), fmt.Sprint(sender, " ", first)); request%10 == 0 {
+				insist(t, turn[1:], body.String(), fmt.Sprint(sender, " ", first)) // As if the answer had been lost.
+			}
+		}
 	}
-	replace := func(p *process) func() {
-		return func() {
+	awaitRows := func(least int) {
+		for rows := 0; rows < least; {
+			before := rows
+			Eventually(t, fmt.Sprint("there are more rows than ", rows), func() bool {
+				rows = Must(strconv.Atoi(db.Rows(t, "SELECT count(*) FROM steps")[0]))
+				return rows > before
+			})
+		}
+	}
+	replace := func(victims ...*process) {
+		for _, p := range victims {
 			p.kill()
 			Equal(t, "wiping the relay's disk", os.RemoveAll(p.data), nil)
 			p.start()
 		}
 	}
-	Eventually(t, "rows arrive", func() bool { return sent.Load() > 0 })
-	faults := []func(){replace(relays[0]), func() { broker.Kill(); Equal(t, "error", broker.Start(), nil) }, replace(relays[1]), replace(relays[2])}
+	// Each fault comes while its share of the events is being both sent and delivered.
+	faults := []func(){
+		func() { replace(relays[0]) },
+		func() { broker.Kill(); Equal(t, "error", broker.Start(), nil) },
+		func() { replace(relays[1], relays[2]) },
+		func() { replace(relays[0]); broker.Kill(); Equal(t, "error", broker.Start(), nil) },
+	}
+	if *clusterEvents < 1_000_000 {
+		faults = faults[:2]
+	}
+	share := *clusterEvents / len(faults)
 	for i, fault := range faults {
-		for sent.Load() < int64(*clusterEvents*(i+1)/(len(faults)+1)) {
-			before := sent.Load()
-			Eventually(t, "the load goes on", func() bool { return sent.Load() > before })
+		var load sync.WaitGroup
+		for sender := range senders {
+			load.Go(func() { send(sender, i*share/senders, (i+1)*share/senders) })
 		}
-		t.Log("a fault after", sent.Load(), "events, with", db.Rows(t, "SELECT count(*) FROM steps"), "delivered")
+		awaitRows(i*share + share/20)
 		fault()
+		load.Wait()
+		awaitRows((i + 1) * share)
 	}
-	load.Wait()
 
-	for rows := ""; rows != fmt.Sprint(*clusterEvents); {
-		before := rows
-		Eventually(t, "more rows arrive than "+rows, func() bool {
-			time.Sleep(200 * time.Millisecond)
-			rows = db.Rows(t, "SELECT count(*) FROM steps")[0]
-			return rows != before
-		})
-	}
 	for _, p := range relays {
 		p.AwaitSink("s", "db", func(s api.SinkStatus) bool {
 			return caughtUp(s) && slices.ContainsFunc(s.Partitions, func(p api.Partition) bool { return p.Here })

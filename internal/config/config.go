@@ -19,9 +19,11 @@ type Config struct {
 	// Listen is for HTTP. Wire is for the protocol of that name, or is empty.
 	Listen, Wire string
 	// TLS, if not nil, is for both.
-	TLS       *tls.Config
-	Token     string
-	Admission link.Admission
+	TLS *tls.Config
+	// Token may do anything, and WriteTokens may only send events.
+	Token       string
+	WriteTokens []string
+	Admission   link.Admission
 	// LinkRate is in bytes a second, or zero to have it found.
 	LinkRate float64
 

@@ -20,6 +20,7 @@ import (
 type fileText struct {
 	Listen, Data, Memory, Token scalar
 
+	WriteTokens list `yaml:"write_tokens"`
 	TLS         tlsText
 	Wire        struct{ Listen scalar }
 	Link        struct{ Rate scalar }
@@ -80,6 +81,9 @@ func (c *checker) file(cfg *Config, text fileText) {
 	set(c, &cfg.Data, "data", text.Data, asText)
 	set(c, &cfg.Memory, "memory", text.Memory, asSize(1<<20))
 	set(c, &cfg.Token, "token", text.Token, asToken)
+	if cfg.WriteTokens = listOf(c, "write_tokens", text.WriteTokens, asToken); len(cfg.WriteTokens) > 0 && cfg.Token == "" {
+		c.fail(text.WriteTokens[0], "write_tokens needs a token too, for everything else")
+	}
 	cfg.TLS = c.serverTLS(text.TLS)
 	set(c, &cfg.Wire, "listen", text.Wire.Listen, asText)
 	set(c, &cfg.LinkRate, "rate", text.Link.Rate, asLinkRate)

@@ -1,10 +1,13 @@
 package config
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/weirflow/weir/connect/kafka"
+	"github.com/weirflow/weir/internal/signature"
 	"github.com/weirflow/weir/journal"
 	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/queue"
@@ -15,6 +18,9 @@ type Stream struct {
 	// Key and ID are JSON paths, or empty.
 	Key, ID  string
 	Priority limit.Priority
+	// Signature has no scheme unless the stream takes signed webhooks.
+	Signature   signature.Verifier
+	KeepHeaders []string
 	// Shared, if it is set, takes the place of Buffer.
 	Buffer  journal.Config
 	Shared  *kafka.BufferConfig
@@ -24,9 +30,14 @@ type Stream struct {
 
 type streamText struct {
 	Key, ID, Priority scalar
-	Buffer            typed[bufferFields]
-	Sources           map[string]typed[sourceFields]
-	Sinks             map[string]typed[sinkFields]
+	KeepHeaders       list `yaml:"keep_headers"`
+	Signature         *struct {
+		Scheme scalar
+		Secret list
+	}
+	Buffer  typed[bufferFields]
+	Sources map[string]typed[sourceFields]
+	Sinks   map[string]typed[sinkFields]
 }
 
 type bufferFields struct {
@@ -53,6 +64,7 @@ func (c *checker) stream(name string, text streamText) Stream {
 	set(c, &s.Key, "key", text.Key, asPath)
 	set(c, &s.ID, "id", text.ID, asPath)
 	set(c, &s.Priority, "priority", text.Priority, asPriority)
+	c.webhook(&s, name, text)
 	c.buffer(&s, name, text.Buffer)
 	if len(text.Sources) > 0 {
 		s.Sources = map[string]Source{}
@@ -66,6 +78,32 @@ func (c *checker) stream(name string, text streamText) Stream {
 		s.Sinks[sinkName] = c.sink(sinkName, text.Sinks[sinkName], s)
 	}
 	return s
+}
+
+var asScheme = asOneOf(map[string]signature.Scheme{"github": signature.GitHub, "stripe": signature.Stripe, "standard": signature.Standard})
+
+func (c *checker) webhook(s *Stream, stream string, text streamText) {
+	s.KeepHeaders = listOf(c, "keep_headers", text.KeepHeaders, func(name string) (string, error) {
+		if slices.Contains([]string{"authorization", "proxy-authorization", "cookie"}, strings.ToLower(name)) {
+			return "", fmt.Errorf("%s holds a secret, which would be stored with each event", name)
+		}
+		return name, nil
+	})
+	signed := text.Signature
+	if signed == nil {
+		return
+	}
+	if signed.Scheme.line == 0 || len(signed.Secret) == 0 {
+		c.fail(signed.Scheme, "the signature of %s needs a scheme and a secret", stream)
+	}
+	set(c, &s.Signature.Scheme, "scheme", signed.Scheme, asScheme)
+	s.Signature.Keys = listOf(c, "secret", signed.Secret, func(text string) ([]byte, error) {
+		secret, err := asToken(text)
+		if err != nil {
+			return nil, err
+		}
+		return s.Signature.Scheme.Key(secret)
+	})
 }
 
 func (c *checker) buffer(s *Stream, stream string, buffer typed[bufferFields]) {

@@ -12,7 +12,7 @@ import (
 
 // Check finds what is wrong with a config, without touching any source or destination.
 func Check(cfg config.Config) error {
-	sinks, memory := newDestinations(cfg.Data, io.Discard, nil), newDeliveryMemory(cfg)
+	sinks, memory := newDestinations(cfg.Data, io.Discard, nil), newDeliveryMemory(cfg.Memory, cfg.Streams)
 	err := cfg.CheckListen()
 	for _, name := range slices.Sorted(maps.Keys(cfg.Streams)) {
 		stream := cfg.Streams[name]

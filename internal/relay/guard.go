@@ -11,30 +11,98 @@ import (
 	"github.com/weirflow/weir/internal/config"
 )
 
-// guard asks for the token. If there is none it keeps out web pages, which can
+// An access is what a client may do.
+type access int
+
+const (
+	noAccess access = iota
+	mayWrite
+	mayOperate
+)
+
+var (
+	errNoToken     = errors.New("send the relay's token as Authorization: Bearer TOKEN")
+	errWriteOnly   = errors.New("this token may only send events")
+	errForeignHost = errors.New("without a token the relay answers only to localhost and loopback addresses")
+	errCrossOrigin = errors.New("without a token the relay takes no writes from other origins' pages")
+)
+
+// tokens are digests, since comparing those hides a token's length too.
+type tokens map[[sha256.Size]byte]access
+
+func newTokens(cfg config.Config) tokens {
+	t := tokens{}
+	for _, token := range cfg.WriteTokens {
+		t[sha256.Sum256([]byte(token))] = mayWrite
+	}
+	if cfg.Token != "" {
+		t[sha256.Sum256([]byte(cfg.Token))] = mayOperate
+	}
+	return t
+}
+
+// grant returns what the value of an Authorization header allows.
+func (t tokens) grant(authorization string) (granted access) {
+	scheme, token, _ := strings.Cut(authorization, " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return noAccess
+	}
+	got := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	for want, allows := range t {
+		if subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
+			granted = allows
+		}
+	}
+	return granted
+}
+
+var origins = http.NewCrossOriginProtection()
+
+// guard asks for a token. If there is none it keeps out web pages, which can
 // reach loopback through the user's browser.
-func (r *Relay) guard(next http.HandlerFunc) http.HandlerFunc {
-	if r.cfg.Token == "" {
-		origins := http.NewCrossOriginProtection()
+func (r *Relay) guard(needed access, next http.HandlerFunc) http.HandlerFunc {
+	if len(r.tokens) == 0 {
 		return func(w http.ResponseWriter, req *http.Request) {
 			if host := (&url.URL{Host: req.Host}).Hostname(); host != "" && !config.IsLoopback(host) {
-				writeError(w, http.StatusForbidden, errors.New("without a token the relay answers only to localhost and loopback addresses"))
+				writeError(w, http.StatusForbidden, errForeignHost)
 			} else if origins.Check(req) != nil {
-				writeError(w, http.StatusForbidden, errors.New("without a token the relay takes no writes from other origins' pages"))
+				writeError(w, http.StatusForbidden, errCrossOrigin)
 			} else {
 				next(w, req)
 			}
 		}
 	}
-	// Comparing digests hides the token's length too.
-	want := sha256.Sum256([]byte(r.cfg.Token))
 	return func(w http.ResponseWriter, req *http.Request) {
-		scheme, token, _ := strings.Cut(req.Header.Get("Authorization"), " ")
-		if got := sha256.Sum256([]byte(strings.TrimSpace(token))); !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeError(w, http.StatusUnauthorized, errors.New("send the relay's token as Authorization: Bearer TOKEN"))
+		switch granted := r.tokens.grant(req.Header.Get("Authorization")); {
+		case granted >= needed:
+			next(w, req)
+		case granted > noAccess:
+			writeError(w, http.StatusForbidden, errWriteOnly)
+		default:
+			writeError(w, http.StatusUnauthorized, errNoToken)
+		}
+	}
+}
+
+// guardPost lets a signature stand for the token, where the stream has a secret. Such a
+// stream always needs one or the other, since a tunnel can make anyone look local.
+func (r *Relay) guardPost(next http.HandlerFunc) http.HandlerFunc {
+	byToken := r.guard(mayWrite, next)
+	return func(w http.ResponseWriter, req *http.Request) {
+		verifier := r.settings(req.PathValue("stream")).Signature
+		if verifier.Scheme == "" || r.tokens.grant(req.Header.Get("Authorization")) >= mayWrite {
+			byToken(w, req)
 			return
 		}
-		next(w, req)
+		body, delivery, err := verifier.Verify(req)
+		if err != nil {
+			writeError(w, http.StatusUnauthorized, err)
+			return
+		}
+		signed := req.Clone(req.Context())
+		if signed.Body = body; delivery != "" {
+			signed.Header.Set("Idempotency-Key", delivery)
+		}
+		next(w, signed)
 	}
 }

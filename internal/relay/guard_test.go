@@ -1,8 +1,13 @@
 package relay
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"testing"
+
+	. "github.com/weirflow/weir/internal/testenv"
 )
 
 func TestTheTokenGuardsAllButHealth(t *testing.T) {
@@ -30,4 +35,33 @@ func TestWithoutATokenWebPagesAreKeptOut(t *testing.T) {
 	f.Post("s", a, "Origin", "http://"+f.Address)
 	f.Post("s", a, "Host", "localhost:7470")
 	f.Post("s", a, "Host", "[::1]")
+}
+
+func TestAWriteTokenOnlyWrites(t *testing.T) {
+	t.Parallel()
+	f := start(t, t.TempDir(), "{token: sesame, write_tokens: [first, second]}")
+	f.Post("s", a, "Authorization", "Bearer second")
+	for _, path := range []string{"/v1/status", "/v1/streams/s/events", "/v1/streams/s/dead"} {
+		f.Do(403, http.MethodGet, path, "", "Authorization", "Bearer first")
+	}
+	f.Do(403, http.MethodDelete, "/v1/streams/s/dead", "", "Authorization", "Bearer first")
+}
+
+func TestASignatureStandsForTheTokenOnItsStream(t *testing.T) {
+	t.Parallel()
+	const body = "{\n  \"_headers\": 1\n}\n{}"
+	mac := hmac.New(sha256.New, []byte("shh"))
+	mac.Write([]byte(body))
+	signed := []string{"X-Hub-Signature-256", fmt.Sprintf("sha256=%x", mac.Sum(nil)), "X-GitHub-Delivery", "d1", "X-GitHub-Event", `pu"sh`, "Host", "hooks.example"}
+	for token, elsewhere := range map[string]int{"token: sesame\n": 401, "": 403} {
+		f := start(t, t.TempDir(), token+"streams: {hooks: {signature: {scheme: github, secret: shh}, keep_headers: [X-GitHub-Event, Absent]}}")
+		f.Do(401, http.MethodPost, "/v1/streams/hooks", body)
+		f.Do(401, http.MethodPost, "/v1/streams/hooks", body+"{}", signed...)
+		f.Do(elsewhere, http.MethodPost, "/v1/streams/other", body, signed...)
+		f.Do(elsewhere, http.MethodGet, "/v1/streams/hooks/events", body, signed...)
+		f.Post("hooks", body, signed...)
+		f.Post("hooks", body, signed...)
+		Equal(t, "events", f.Do(200, http.MethodGet, "/v1/streams/hooks/events", "", "Authorization", "Bearer sesame").Body,
+			`{"_headers":{"X-GitHub-Event":"pu\"sh"},"_headers":1}`+"\n"+`{"_headers":{"X-GitHub-Event":"pu\"sh"}}`+"\n")
+	}
 }

@@ -23,12 +23,16 @@ type fixture struct {
 	stop  func()
 }
 
-// start runs a relay in dir. DIR in the config stands for it.
-func start(t *testing.T, dir, yaml string) *fixture {
-	t.Helper()
+// configIn returns the config of a relay in dir. DIR in the text stands for that.
+func configIn(t *testing.T, dir, yaml string) config.Config {
 	cfg := Must(config.Load(WriteFile(t, dir, "weir.yaml", strings.ReplaceAll(yaml, "DIR", dir))))
 	cfg.Listen, cfg.Data = "127.0.0.1:0", filepath.Join(dir, "data")
-	r := Must(Open(cfg, io.Discard, slog.New(slog.NewTextHandler(t.Output(), nil))))
+	return cfg
+}
+
+func start(t *testing.T, dir, yaml string) *fixture {
+	t.Helper()
+	r := Must(Open(configIn(t, dir, yaml), io.Discard, slog.New(slog.NewTextHandler(t.Output(), nil))))
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- r.Run(ctx) }()

@@ -59,7 +59,10 @@ func (r *Relay) listing(running context.Context, list func(context.Context, oper
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		out := &listing{response: w, control: http.NewResponseController(w)}
 		out.Writer = bufio.NewWriterSize(listingOutput{out}, 64<<10)
-		err := r.operate(running, req, func(ctx context.Context, op operation) error { return list(ctx, op, out) })
+		err := r.operate(running, req, func(ctx context.Context, op operation) error {
+			op.stream.release() // It only reads, and a slow client must not hold up a reload.
+			return list(ctx, op, out)
+		})
 		switch {
 		case err == nil:
 			_ = out.Flush()

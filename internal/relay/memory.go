@@ -16,13 +16,15 @@ import (
 // the rest. One more share is pooled among the default sinks, which come and go
 // with their streams, and stall together since they have one database.
 type deliveryMemory struct {
-	total, share int64
-	pool         *semaphore.Weighted
+	share int64
+	pool  *semaphore.Weighted
 }
 
-func newDeliveryMemory(cfg config.Config) deliveryMemory {
+func deliveryShare(budget int64) int64 { return budget * 3 / 8 }
+
+func newDeliveryMemory(budget int64, streams map[string]config.Stream) deliveryMemory {
 	shares := int64(1)
-	for _, s := range cfg.Streams {
+	for _, s := range streams {
 		// What a source has fetched ahead takes a share too, as does a reader of Kafka's.
 		if shares += 2 * int64(len(s.Sources)); s.Shared != nil {
 			shares += 2 * int64(len(sinksOf(s)))
@@ -30,8 +32,8 @@ func newDeliveryMemory(cfg config.Config) deliveryMemory {
 			shares += int64(len(s.Sinks))
 		}
 	}
-	total := cfg.Memory * 3 / 8
-	return deliveryMemory{total: total, share: total / shares, pool: semaphore.NewWeighted(total / shares)}
+	share := deliveryShare(budget) / shares
+	return deliveryMemory{share: share, pool: semaphore.NewWeighted(share)}
 }
 
 const messageOverhead = int(unsafe.Sizeof(weir.Message{}))

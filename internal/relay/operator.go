@@ -40,7 +40,8 @@ type operation struct {
 	stream *stream
 }
 
-// operate calls handle with a context that also ends when the relay stops.
+// operate calls handle with a context that also ends when the relay stops or the stream
+// closes. It holds the stream open until handle releases it.
 func (r *Relay) operate(running context.Context, req *http.Request, handle func(context.Context, operation) error) error {
 	name := req.PathValue("stream")
 	s, err := r.findStream(name)
@@ -49,9 +50,13 @@ func (r *Relay) operate(running context.Context, req *http.Request, handle func(
 	} else if s == nil {
 		return refuse(http.StatusNotFound, "there is no open stream %s", name)
 	}
+	if s, err = r.use(name); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(req.Context())
 	defer cancel()
 	defer context.AfterFunc(running, cancel)()
+	defer context.AfterFunc(s.life, cancel)()
 	return handle(ctx, operation{req, s})
 }
 
@@ -59,6 +64,7 @@ func (r *Relay) operate(running context.Context, req *http.Request, handle func(
 func (r *Relay) command(running context.Context, do func(context.Context, operation) (api.Done, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
 		err := r.operate(running, req, func(ctx context.Context, op operation) error {
+			defer op.stream.release()
 			if !op.stream.operating.TryLock() {
 				return refuse(http.StatusConflict, "another command is running on the stream %s", op.stream.name)
 			}

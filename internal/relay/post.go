@@ -4,31 +4,35 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/ingest"
+	"github.com/weirflow/weir/internal/signature"
 )
 
 var errKeyReused = errors.New("this Idempotency-Key was used for a request with other events")
 
 func (r *Relay) handlePost(w http.ResponseWriter, req *http.Request) {
 	name := req.PathValue("stream")
-	s, err := r.findStream(name)
-	if err != nil {
+	if _, err := r.findStream(name); err != nil {
 		writeError(w, http.StatusBadRequest, err)
 		return
 	}
-	result, err := r.post(req, name, s)
+	result, err := r.post(req, name)
 	if err == nil {
 		writeJSON(w, http.StatusOK, &result)
 		return
 	}
 	code := statusOf(err)
-	if code == http.StatusServiceUnavailable && s != nil {
+	if s, _ := r.findStream(name); code == http.StatusServiceUnavailable && s != nil {
 		s.refused.Add(1)
 	}
 	writeError(w, code, err)
@@ -36,6 +40,8 @@ func (r *Relay) handlePost(w http.ResponseWriter, req *http.Request) {
 
 func statusOf(err error) int {
 	switch {
+	case errors.Is(err, signature.ErrInvalid):
+		return http.StatusUnauthorized
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return http.StatusRequestTimeout
 	case errors.Is(err, weir.ErrTooLarge):
@@ -51,9 +57,9 @@ func statusOf(err error) int {
 	return http.StatusServiceUnavailable
 }
 
-// post stores a request. The stream is nil if it does not exist yet, and is
-// made only for a request that has something to store.
-func (r *Relay) post(req *http.Request, name string, s *stream) (api.Result, error) {
+// post stores a request. A stream is made only for one that has something to store.
+func (r *Relay) post(req *http.Request, name string) (api.Result, error) {
+	settings := r.settings(name)
 	mediaType, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
 	request, err := r.intake.Receive(ingest.Body{
 		Reader:   pacedBody(req),
@@ -61,24 +67,48 @@ func (r *Relay) post(req *http.Request, name string, s *stream) (api.Result, err
 		Encoding: req.Header.Get("Content-Encoding"),
 		Text:     strings.EqualFold(strings.TrimSpace(mediaType), "text/plain"),
 		Lines:    req.URL.RawQuery != "" && req.URL.Query().Get("lines") == "true",
-		Priority: r.cfg.Streams[name].Priority,
+		Priority: settings.Priority,
 	})
 	if err != nil {
 		return api.Result{}, err
 	}
 	defer request.Close()
-	if request.Good+request.Rejected == 0 && s == nil {
+	if s, _ := r.findStream(name); request.Good+request.Rejected == 0 && s == nil {
 		return api.Result{}, nil
 	}
-	if s == nil {
-		if s, err = r.streamFor(name); err != nil {
-			return api.Result{}, err
-		}
+	s, err := r.use(name)
+	if err != nil {
+		return api.Result{}, err
 	}
-	return r.store(s, request, req.Header.Get("Idempotency-Key"))
+	defer s.release()
+	events := request.Events()
+	if len(settings.KeepHeaders) > 0 {
+		events = edited(events, keepingHeaders(req.Header, settings.KeepHeaders))
+	}
+	return r.store(s, request, events, req.Header.Get("Idempotency-Key"))
 }
 
-func (r *Relay) store(s *stream, request *ingest.Request, key string) (api.Result, error) {
+// keepingHeaders puts the field _headers in each event, where every sink and path can
+// reach it. It goes first, because a path finds the first of two fields of one name.
+func keepingHeaders(header http.Header, names []string) func(*weir.Message) {
+	kept := map[string]string{}
+	for _, name := range names {
+		if values := header.Values(name); len(values) > 0 {
+			kept[name] = strings.Join(values, ", ")
+		}
+	}
+	object, _ := json.Marshal(kept, jsonOptions) // Strings always can be.
+	field := slices.Concat([]byte(`{"_headers":`), object)
+	return func(m *weir.Message) {
+		if len(m.Body) > len("{}") {
+			m.Body = slices.Concat(field, []byte(","), m.Body[1:])
+		} else {
+			m.Body = slices.Concat(field, []byte("}"))
+		}
+	}
+}
+
+func (r *Relay) store(s *stream, request *ingest.Request, events iter.Seq2[weir.Message, error], key string) (api.Result, error) {
 	if request.Rejected > 0 {
 		if err := s.buffer.checkRoomForRejects(request); err != nil {
 			return api.Result{}, err
@@ -87,7 +117,7 @@ func (r *Relay) store(s *stream, request *ingest.Request, key string) (api.Resul
 	// Not the request's context: a sender may half-close its connection and still want the answer.
 	held, cancel := context.WithDeadline(context.Background(), request.HoldUntil())
 	defer cancel()
-	receipt, err := s.buffer.Append(held, weir.Batch{Messages: request.Events(), Producer: key, Fingerprint: request.Fingerprint})
+	receipt, err := s.buffer.Append(held, weir.Batch{Messages: events, Producer: key, Fingerprint: request.Fingerprint})
 	if errors.Is(err, weir.ErrConflict) {
 		return api.Result{}, errKeyReused
 	} else if err != nil {

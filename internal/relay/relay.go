@@ -5,21 +5,20 @@ package relay
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"net"
 	"path/filepath"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weirflow/weir/deliver"
-	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/internal/disk"
 	"github.com/weirflow/weir/internal/ingest"
@@ -27,35 +26,39 @@ import (
 )
 
 const (
-	maxUnconfigured = 256
 	// linkBudget is what may wait for the link, on all connections together.
 	linkBudget = 1 << 20
 	// drainTime is how long healthy sinks get to catch up when the relay stops.
 	drainTime = 2 * time.Second
 )
 
-var errTooManyStreams = fmt.Errorf("the relay has reached its limit of %d unconfigured streams: use one of them, or name this one in the config", maxUnconfigured)
-
 // A Relay is an open data directory and a bound address.
 type Relay struct {
-	cfg      config.Config
-	log      *slog.Logger
-	lock     io.Closer
-	link     *link.Link
-	listener *listener
-	wire     *wireServer // nil unless it is in the config
-	intake   *ingest.Intake
-	memory   deliveryMemory
-	sinks    *destinations
+	cfg          config.Config // as at the start, but for its streams
+	certificates atomic.Pointer[tls.Config]
+	tokens       tokens
+	log          *slog.Logger
+	stdout       io.Writer
+	lock         io.Closer
+	link         *link.Link
+	listener     *listener
+	wire         *wireServer // nil unless it is in the config
+	intake       *ingest.Intake
 
 	delivering     context.Context
 	stopDelivering context.CancelFunc
 	listings       chan struct{} // a slot for each listing that may run at once
 
-	opening sync.Mutex // one stream is opened at a time; taken before mu
-	mu      sync.RWMutex
-	streams map[string]*stream
-	broken  map[string]error // streams that exist and could not be opened
+	// opening is held to open or close streams, and is taken before mu.
+	opening sync.Mutex
+	memory  deliveryMemory
+	sinks   *destinations
+
+	// These change only under both locks.
+	mu         sync.RWMutex
+	configured map[string]config.Stream
+	streams    map[string]*stream
+	broken     map[string]error // streams that exist and could not be opened
 }
 
 // Open recovers the data directory, starts delivering and binds the address.
@@ -68,13 +71,14 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 		return nil, err
 	}
 	r := &Relay{
-		cfg: cfg, log: log, memory: newDeliveryMemory(cfg),
+		cfg: cfg, tokens: newTokens(cfg), log: log, stdout: stdout,
 		streams: map[string]*stream{}, broken: map[string]error{}, listings: make(chan struct{}, maxListings),
 	}
+	r.cfg.Streams = nil
+	r.certificates.Store(cfg.TLS)
 	if r.link, err = link.New(link.Config{Rate: cfg.LinkRate, Budget: linkBudget, OnEvict: r.noteEviction}); err != nil {
 		return nil, err
 	}
-	r.sinks = newDestinations(cfg.Data, stdout, r.link)
 	if err := disk.MakeDir(disk.OS, r.streamsDir()); err != nil {
 		return nil, err
 	}
@@ -86,7 +90,7 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 			r.lock.Close()
 		}
 	}()
-	if r.intake, err = ingest.New(filepath.Join(cfg.Data, "spool"), cfg.Memory-r.memory.total-wireShare(cfg)); err != nil {
+	if r.intake, err = ingest.New(filepath.Join(cfg.Data, "spool"), cfg.Memory-deliveryShare(cfg.Memory)-wireShare(cfg)); err != nil {
 		return nil, err
 	}
 	stored, err := disk.OS.List(r.streamsDir())
@@ -103,17 +107,9 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 	}
 
 	r.delivering, r.stopDelivering = context.WithCancel(context.Background())
-	names := slices.AppendSeq(stored, maps.Keys(cfg.Streams))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		if api.CheckName("stream", name) == nil {
-			_, _ = r.openStream(name) // One that is broken must not keep the others from running.
-		}
-	}
+	r.openAll(cfg.Streams, stored)
 	return r, nil
 }
-
-func (r *Relay) streamsDir() string { return filepath.Join(r.cfg.Data, "streams") }
 
 // Addr returns the address that the relay listens on.
 func (r *Relay) Addr() net.Addr { return r.listener.Addr() }
@@ -153,12 +149,12 @@ func (r *Relay) Run(ctx context.Context) error {
 	for deadline := time.Now().Add(drainTime); r.catchingUp() && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
+	r.opening.Lock()
+	defer r.opening.Unlock()
 	r.stopDelivering()
-	for _, s := range r.openStreams() {
-		err = errors.Join(err, s.close())
-	}
+	err = errors.Join(err, r.closeAll(), r.lock.Close())
 	r.log.Info("stopped")
-	return errors.Join(err, r.sinks.close(), r.lock.Close())
+	return err
 }
 
 func (r *Relay) catchingUp() bool {
@@ -170,56 +166,4 @@ func (r *Relay) catchingUp() bool {
 		}
 	}
 	return false
-}
-
-func (r *Relay) openStreams() []*stream {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return slices.Collect(maps.Values(r.streams))
-}
-
-// findStream returns the stream if it is open, and an error if it could not be made.
-func (r *Relay) findStream(name string) (*stream, error) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if s := r.streams[name]; s != nil {
-		return s, nil
-	}
-	if err := api.CheckName("stream", name); err != nil {
-		return nil, err
-	}
-	// Every configured stream is open or broken.
-	if r.broken[name] == nil && len(r.streams)+len(r.broken)-len(r.cfg.Streams) >= maxUnconfigured {
-		return nil, errTooManyStreams
-	}
-	return nil, nil
-}
-
-// streamFor returns a stream, creating it on first use.
-func (r *Relay) streamFor(name string) (*stream, error) {
-	if s, err := r.findStream(name); s != nil || err != nil {
-		return s, err
-	}
-	r.opening.Lock()
-	defer r.opening.Unlock()
-	if s, err := r.findStream(name); s != nil || err != nil {
-		return s, err
-	}
-	return r.openStream(name)
-}
-
-func (r *Relay) openStream(name string) (*stream, error) {
-	s, err := r.newStream(name)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err != nil {
-		if r.broken[name] == nil {
-			r.log.Error("cannot open stream", "stream", name, "error", err)
-		}
-		r.broken[name] = err
-		return nil, err
-	}
-	delete(r.broken, name)
-	r.streams[name] = s
-	return s, nil
 }

@@ -51,9 +51,9 @@ func (r *Relay) serve(ctx context.Context) error {
 	}
 	failed := make(chan error, 1)
 	var listener net.Listener = r.listener
-	if r.cfg.TLS != nil {
+	if secure := r.listenerTLS(); secure != nil {
 		// It offers no HTTP/2, whose streams would share one connection's place and deadlines.
-		listener = tls.NewListener(listener, r.cfg.TLS)
+		listener = tls.NewListener(listener, secure)
 	}
 	go func() { failed <- server.Serve(listener) }()
 
@@ -78,7 +78,7 @@ var errStopping = errors.New("the relay is stopping")
 func (r *Relay) routes(running context.Context) http.Handler {
 	mux := http.NewServeMux()
 	open := func(pattern string, handle http.HandlerFunc) { mux.Handle(pattern, handle) }
-	guarded := func(pattern string, handle http.HandlerFunc) { mux.Handle(pattern, r.guard(handle)) }
+	guarded := func(pattern string, handle http.HandlerFunc) { mux.Handle(pattern, r.guard(mayOperate, handle)) }
 
 	open("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	open("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -89,7 +89,7 @@ func (r *Relay) routes(running context.Context) http.Handler {
 		}
 	})
 	guarded("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, new(r.Status())) })
-	guarded("POST /v1/streams/{stream}", r.handlePost)
+	open("POST /v1/streams/{stream}", r.guardPost(r.handlePost))
 	guarded("GET /v1/streams/{stream}/events", r.listing(running, listEvents))
 	guarded("GET /v1/streams/{stream}/dead", r.listing(running, listDead))
 	guarded("POST /v1/streams/{stream}/dead/retry", r.command(running, retryDead))
@@ -97,7 +97,7 @@ func (r *Relay) routes(running context.Context) http.Handler {
 	guarded("POST /v1/streams/{stream}/sinks/{sink}/replay", r.command(running, replay))
 	guarded("POST /v1/streams/{stream}/sinks/{sink}/skip", r.command(running, skip))
 	guarded("DELETE /v1/streams/{stream}/sinks/{sink}", r.command(running, forget))
-	noRoute := r.guard(func(w http.ResponseWriter, req *http.Request) { handleUnrouted(mux, w, req) })
+	noRoute := r.guard(mayWrite, func(w http.ResponseWriter, req *http.Request) { handleUnrouted(mux, w, req) })
 	mux.Handle("/", noRoute)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -149,7 +149,10 @@ func writeLine[T any](w io.Writer, value *T) error {
 }
 
 func writeError(w http.ResponseWriter, code int, err error) {
-	if code == http.StatusServiceUnavailable {
+	switch code {
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusServiceUnavailable:
 		wait, _ := weir.RetryAfter(err)
 		w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(wait.Seconds())))))
 	}

@@ -25,6 +25,10 @@ type stream struct {
 	sinks    map[string]*sink // those in the config, and former ones that left something
 	rejected deadStore
 
+	// life ends as the stream begins to close, and inUse then waits for its users.
+	life  context.Context
+	inUse sync.RWMutex
+
 	stopSources, stop context.CancelFunc
 	running           sync.WaitGroup
 	operating         sync.Mutex // one operator's command at a time
@@ -36,7 +40,7 @@ type stream struct {
 
 // newStream opens a stream's buffer and starts its deliveries.
 func (r *Relay) newStream(name string) (_ *stream, err error) {
-	cfg := r.cfg.Streams[name]
+	cfg := r.configured[name]
 	s := &stream{name: name, dir: filepath.Join(r.streamsDir(), name), sources: map[string]*source{}, sinks: map[string]*sink{}}
 	if cfg.Shared == nil {
 		s.buffer, err = openLocal(s.dir, cfg)
@@ -110,9 +114,9 @@ func sinksOf(cfg config.Stream) map[string]config.Sink {
 }
 
 func (r *Relay) start(s *stream, wanted bool) {
-	var delivering, receiving context.Context
-	delivering, s.stop = context.WithCancel(r.delivering)
-	receiving, s.stopSources = context.WithCancel(delivering)
+	var receiving context.Context
+	s.life, s.stop = context.WithCancel(r.delivering)
+	receiving, s.stopSources = context.WithCancel(s.life)
 	if !wanted {
 		s.stop()
 	}
@@ -124,15 +128,20 @@ func (r *Relay) start(s *stream, wanted bool) {
 		})
 	}
 	for name, k := range s.sinks {
-		run(delivering, "sink", name, k.run)
+		run(s.life, "sink", name, k.run)
 	}
 	for name, f := range s.sources {
 		run(receiving, "source", name, f.run)
 	}
 }
 
+// hold keeps the stream open until release, unless it has begun to close.
+func (s *stream) hold() (open bool) { return s.inUse.TryRLock() }
+func (s *stream) release()          { s.inUse.RUnlock() }
+
 func (s *stream) close() error {
 	s.stop()
+	s.inUse.Lock() // For good.
 	s.running.Wait()
 	err := s.buffer.Close()
 	for _, k := range s.sinks {

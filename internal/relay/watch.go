@@ -30,7 +30,8 @@ func (r *Relay) watch(ctx context.Context) {
 		broken := slices.Collect(maps.Keys(r.broken))
 		r.mu.RUnlock()
 		for _, name := range broken {
-			if _, err := r.streamFor(name); err == nil {
+			if s, err := r.use(name); err == nil {
+				s.release()
 				r.log.Info("opened stream", "stream", name)
 			}
 		}

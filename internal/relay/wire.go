@@ -35,11 +35,14 @@ func (r *Relay) listenWire(admission link.Admission) (*wireServer, error) {
 	}
 	cfg := wire.ServerConfig{
 		Publish: r.publish, Subscribe: r.subscribe,
-		Priority: func(stream string) limit.Priority { return r.cfg.Streams[stream].Priority },
-		TLS:      r.cfg.TLS, Memory: int(max(wireShare(r.cfg), leastWireMemory)), Link: r.link, Admission: admission,
+		Priority: func(stream string) limit.Priority { return r.settings(stream).Priority },
+		TLS:      r.listenerTLS(), Memory: int(max(wireShare(r.cfg), leastWireMemory)), Link: r.link, Admission: admission,
 	}
 	if r.cfg.Token != "" {
 		cfg.Tokens = []wire.Token{{Secret: r.cfg.Token}}
+	}
+	for _, token := range r.cfg.WriteTokens {
+		cfg.Tokens = append(cfg.Tokens, wire.Token{Secret: token, PublishOnly: true})
 	}
 	server, err := wire.NewServer(cfg)
 	if err != nil {
@@ -77,10 +80,11 @@ type publishing struct {
 }
 
 func (p publishing) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
-	s, err := p.relay.streamFor(p.stream)
+	s, err := p.relay.use(p.stream)
 	if err != nil {
 		return weir.Receipt{}, err
 	}
+	defer s.release()
 	batch.Messages = edited(batch.Messages, func(m *weir.Message) { m.Body = oneLine(m.Body) })
 	receipt, err := s.buffer.Append(ctx, batch)
 	if _, busy := weir.RetryAfter(err); busy {

@@ -1,0 +1,79 @@
+package relay
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+
+	"github.com/weirflow/weir/internal/config"
+	"github.com/weirflow/weir/internal/disk"
+)
+
+// Reload takes a config's streams and certificates in place of the relay's. Requests
+// wait meanwhile. With an error, the relay goes on as it was.
+func (r *Relay) Reload(cfg config.Config) (err error) {
+	if err := Check(cfg); err != nil {
+		return err
+	}
+	if cfg.Data, err = filepath.Abs(cfg.Data); err != nil {
+		return err
+	}
+	if !sameApartFromStreams(cfg, r.cfg) {
+		return errors.New("only streams and certificates can change without a restart")
+	}
+	r.opening.Lock()
+	defer r.opening.Unlock()
+	if r.delivering.Err() != nil {
+		return errStopping
+	}
+	if !reflect.DeepEqual(cfg.Streams, r.configured) {
+		if err := r.replaceStreams(cfg.Streams); err != nil {
+			return err
+		}
+	}
+	r.certificates.Store(cfg.TLS)
+	return nil
+}
+
+func sameApartFromStreams(a, b config.Config) bool {
+	secure := a.TLS != nil == (b.TLS != nil)
+	a.TLS, a.Streams, b.TLS, b.Streams = nil, nil, nil, nil
+	return secure && reflect.DeepEqual(a, b)
+}
+
+// replaceStreams reopens every stream, since each sink's share of memory depends on all.
+func (r *Relay) replaceStreams(configured map[string]config.Stream) error {
+	before, wasBroken := r.configured, maps.Clone(r.broken)
+	stored, err := disk.OS.List(r.streamsDir())
+	if err != nil {
+		return err
+	}
+	reopen := func(configured map[string]config.Stream) {
+		if err := r.closeAll(); err != nil {
+			r.log.Warn("closing the streams", "error", err)
+		}
+		r.openAll(configured, stored)
+	}
+	reopen(configured)
+	for _, name := range slices.Sorted(maps.Keys(r.broken)) {
+		if wasBroken[name] == nil {
+			err = errors.Join(err, fmt.Errorf("stream %s: %w", name, r.broken[name]))
+		}
+	}
+	if err != nil {
+		reopen(before)
+	}
+	return err
+}
+
+// listenerTLS is nil if the relay has no certificate, and otherwise follows reloads.
+func (r *Relay) listenerTLS() *tls.Config {
+	if r.cfg.TLS == nil {
+		return nil
+	}
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return r.certificates.Load(), nil }}
+}
