@@ -1,8 +1,8 @@
 package link
 
 import (
-	"cmp"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -21,11 +21,6 @@ const (
 	// It is left alone for truce.
 	futile = 1500 * time.Millisecond
 	truce  = 20 * time.Second
-
-	// A queue is the link's if it delays this part of the traffic. The bar is lower
-	// once the link is known to fill, because a connection that began behind a queue
-	// takes it for part of its path.
-	mostTraffic, muchTraffic = 2.0 / 3, 1.0 / 4
 )
 
 // A finder discovers a link's rate. While a queue stands the link is never idle, so
@@ -33,26 +28,26 @@ const (
 // gone, and creeps up until the next one. The zero value has no limit.
 type finder struct {
 	limit, capacity float64
-	previous        float64 // The rate delivered in the last tick.
 	queuedTicks     int
 	unused, truce   time.Duration
 	drain           drain
+
+	previous struct{ rate, backlog float64 }
+	recent   [10]float64 // The rates sustained in the last ticks, the latest first.
+	jitter   float64     // The most backlog that has lately gone by itself.
 }
 
 // A drain is the time from noticing a queue until it has gone.
 type drain struct {
-	begun  bool
+	ticks  int // Zero if there is no drain.
 	inVain time.Duration
 	peak   float64 // The best rate delivered.
 }
 
 // next returns the limit for the next tick.
 func (f *finder) next(o observation) float64 {
-	shared := mostTraffic
-	if f.limit > 0 {
-		shared = muchTraffic
-	}
-	if f.queuedTicks++; !o.queued(shared) {
+	f.remember(o)
+	if f.queuedTicks++; !f.queued(o) {
 		f.queuedTicks = 0
 	}
 	switch {
@@ -62,13 +57,12 @@ func (f *finder) next(o observation) float64 {
 		f.notice(o)
 	case f.queuedTicks > 0:
 		f.relieve(o)
-	case f.drain.begun:
-		f.capacity = max(cmp.Or(f.drain.peak, f.capacity), f.sustained(o))
-		f.limit, f.drain = cruise*f.capacity, drain{}
+	case f.drain.ticks > 0:
+		f.endDrain()
 	default:
 		f.climb(o)
 	}
-	f.previous = o.deliveredRate()
+	f.previous.rate, f.previous.backlog = o.deliveredRate(), o.backlog()
 	if f.limit == 0 {
 		return math.Inf(1)
 	}
@@ -76,41 +70,80 @@ func (f *finder) next(o observation) float64 {
 	return f.limit
 }
 
-// sustained is the rate delivered, less any burst that only made up for the last tick.
-func (f *finder) sustained(o observation) float64 {
-	return min(o.deliveredRate(), (o.deliveredRate()+f.previous)/2)
+func (f *finder) remember(o observation) {
+	copy(f.recent[1:], f.recent[:])
+	// A burst may only be making up for the last tick.
+	f.recent[0] = min(o.deliveredRate(), (o.deliveredRate()+f.previous.rate)/2)
+	f.jitter *= 0.99
+	if f.limit > 0 && f.drain.ticks == 0 {
+		forgone := max(0, f.capacity*o.interval.Seconds()-o.sent)
+		f.jitter = max(f.jitter, f.previous.backlog-o.backlog()-forgone)
+	}
+}
+
+// tolerable returns the backlog that is no sign of a queue.
+func (f *finder) tolerable(o observation) float64 {
+	return max(o.deliveredRate()*tolerableDelay.Seconds(), 4*segment, 1.5*f.jitter)
+}
+
+// queued reports whether bytes stand in the link's queue. The backlog is prompt, but
+// may be one slow peer's. Round-trip times say whose it is, but are slow to fall.
+func (f *finder) queued(o observation) bool {
+	return o.backlog() > f.tolerable(o) && o.heard > 0 && o.delayed >= o.heard*f.quorum(o)
+}
+
+// quorum returns the part of the traffic that a queue must delay to be the link's.
+func (f *finder) quorum(o observation) float64 {
+	switch {
+	case f.drain.ticks > 0 && o.draining():
+		return 0.25 // A connection that began behind the queue takes it for part of its path.
+	case f.limit > 0:
+		return 0.85 // Equal shares give slow peers more of the traffic than is their due.
+	}
+	return 2.0 / 3
 }
 
 // notice waits to be sure, since a connection that is still gathering speed has a
 // backlog too.
 func (f *finder) notice(o observation) {
-	if f.queuedTicks >= fullTicks && o.deliveredRate() < 1.15*f.previous {
+	if f.queuedTicks >= fullTicks && o.deliveredRate() < 1.15*f.previous.rate {
 		f.beginDrain(o)
 	}
 }
 
 func (f *finder) beginDrain(o observation) {
-	f.capacity = max(f.sustained(o), f.capacity/2, minRate)
-	f.drain, f.unused = drain{begun: true}, 0
+	f.capacity = max(f.recent[0], f.capacity/2, minRate)
+	f.drain, f.unused = drain{ticks: 1}, 0
 	f.limit = max(cruise*f.capacity-o.backlog()/drainTime.Seconds(), f.capacity/2)
 }
 
 func (f *finder) relieve(o observation) {
 	switch d := &f.drain; {
-	case f.queuedTicks == 1 && o.backlog() < 3*o.tolerable():
+	case f.queuedTicks == 1 && o.backlog() < 3*f.tolerable(o):
 		// One late acknowledgement looks the same.
-	case !d.begun, o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the link has shrunk again.
+	case d.ticks == 0, o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the link has shrunk again.
 		f.beginDrain(o)
 	case d.inVain >= futile:
 		*f = finder{truce: truce}
 	default:
 		// Not the mean: the link idles while connections wait to repair a loss.
-		d.peak = max(d.peak, f.sustained(o), f.limit)
-		if o.delivered < 1.1*o.sent {
+		d.peak = max(d.peak, f.recent[0])
+		d.ticks++
+		if !o.draining() {
 			d.inVain += o.interval
 			f.limit *= 0.97
 		}
 	}
+}
+
+func (f *finder) endDrain() {
+	if f.drain.peak > 1.1*f.limit {
+		f.capacity = max(f.drain.peak, f.recent[0])
+	} else {
+		// Jitter makes brief queues too. Believing each would walk the limit down to nothing.
+		f.capacity = max(slices.Max(f.recent[:]), minRate)
+	}
+	f.limit, f.drain = cruise*f.capacity, drain{}
 }
 
 func (f *finder) climb(o observation) {
@@ -121,7 +154,7 @@ func (f *finder) climb(o observation) {
 		return
 	}
 	rise := leastRise
-	if o.delayed < o.heard*muchTraffic && o.delivered > 0.98*o.sent {
+	if o.delayed < o.heard*f.quorum(o) && o.delivered > 0.98*o.sent {
 		// The further past the old capacity with no sign of a queue, the surer that the link has grown.
 		rise = min(max((f.limit/f.capacity-1.02)/3, leastRise), mostRise)
 	}

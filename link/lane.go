@@ -24,9 +24,9 @@ type lane struct {
 	// ends[next:] are the positions after taken at which another class may cut in.
 	ends []int64
 	next int
-	// growing is where the last piece begins, if more messages may join it.
+	// growing is where the last piece begins. More messages may join it.
 	growing int64
-	sealed  bool
+	sealed  bool // It has been measured, so they may not.
 
 	full    bool // It passed the high watermark, and is not yet back at the low one.
 	starved bool // The budget refused it more, so it has to empty first.
@@ -70,11 +70,14 @@ func (l *lane) grow() {
 	l.last = b
 }
 
+// piece returns the bytes of a ready lane up to the next place to cut in.
+func (l *lane) piece() int { return int(l.ends[l.next] - l.taken) }
+
 // measure returns how much of a ready lane to take, given room for so many bytes.
 // That is whole messages, and at least one, unless the first is too long to go at once.
 func (l *lane) measure(room int) int {
 	i := l.next
-	if first := int(l.ends[i] - l.taken); first > max(room, MaxChunk) {
+	if l.piece() > max(room, MaxChunk) {
 		return room
 	}
 	for i+1 < len(l.ends) && int(l.ends[i+1]-l.taken) <= room {

@@ -32,13 +32,5 @@ func (o observation) sentRate() float64      { return o.sent / o.interval.Second
 func (o observation) deliveredRate() float64 { return max(0, o.delivered) / o.interval.Seconds() }
 func (o observation) backlog() float64       { return max(0, o.held-o.inTransit) }
 
-func (o observation) tolerable() float64 {
-	return max(o.deliveredRate()*tolerableDelay.Seconds(), 4*segment)
-}
-
-// queued reports whether bytes stand in a queue that a part of the traffic shares. The
-// backlog is prompt, but may be one slow peer's. Round-trip times say whose it is,
-// but are slow to fall.
-func (o observation) queued(part float64) bool {
-	return o.backlog() > o.tolerable() && o.heard > 0 && o.delayed >= o.heard*part
-}
+// draining reports whether clearly more was delivered than sent, which takes a queue.
+func (o observation) draining() bool { return o.delivered > 1.1*o.sent }

@@ -129,9 +129,11 @@ func (p *path) observe(now, interval time.Duration, sent float64) observation {
 	if held := p.seen.inFlight + p.seen.unsent; held > segment {
 		o.held = min(float64(onWire(held)), max(rate, p.rate)*(p.seen.minRTT+mostHeld).Seconds())
 	}
-	o.inTransit = rate * p.seen.minRTT.Seconds()
+	o.inTransit = max(rate, sent/interval.Seconds()) * p.seen.minRTT.Seconds()
 	o.heard = max(0, o.delivered)
-	if p.seen.rtt-p.seen.minRTT > tolerableDelay/2 || p.seen.unsent > 0 && before.unsent > 0 {
+	// Where the router drops rather than queues, the wait is in the kernel.
+	const noticeable = tolerableDelay / 2
+	if p.seen.rtt-p.seen.minRTT > noticeable || float64(min(p.seen.unsent, before.unsent)) > rate*noticeable.Seconds() {
 		o.delayed = o.heard
 	}
 	return o

@@ -36,7 +36,7 @@ func (w *Writer) send() {
 		room, limited := w.conn.turn()
 		var b *batch
 		if limited {
-			n := w.lanes[w.current.index()].measure(room)
+			n := w.measure(room)
 			if !w.awaitTurn(n) {
 				continue
 			}
@@ -45,7 +45,7 @@ func (w *Writer) send() {
 		} else {
 			b = batches.Get().(*batch)
 			for more := true; more; more = len(b.data) < room && w.choose() {
-				w.take(b, w.lanes[w.current.index()].measure(min(room-len(b.data), MaxChunk)))
+				w.take(b, w.measure(min(room-len(b.data), MaxChunk)))
 			}
 		}
 		w.write(b)
@@ -73,6 +73,15 @@ func (w *Writer) choose() bool {
 		return ok
 	}
 	return true
+}
+
+// measure returns how much of the current class to send next.
+func (w *Writer) measure(room int) int {
+	l := &w.lanes[w.current.index()]
+	if w.midway {
+		room = min(room, l.piece()) // Something more urgent may be waiting for its end.
+	}
+	return l.measure(room)
 }
 
 // awaitTurn lets go of mu while it waits. It reports false if it was interrupted.

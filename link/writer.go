@@ -219,8 +219,12 @@ func (w *Writer) Err() error {
 // to have it sent.
 func (w *Writer) Close() error {
 	var err error
-	if w.fail(weir.ErrClosed) {
+	switch flushed := w.Stats().Queued == 0; {
+	case !w.fail(weir.ErrClosed):
+	case flushed:
 		err = w.dst.Close()
+	default:
+		err = w.conn.Close() // The goodbye of TLS would wait behind the backlog.
 	}
 	_ = w.conn.Close() // In case a layer does not pass it on.
 	w.stopped.Wait()

@@ -1,0 +1,183 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+const ms = time.Millisecond
+
+func (s *sim) fill(conns int) {
+	for range conns {
+		s.bulk(window(max(16*segment, 400<<10/conns)))
+	}
+}
+
+func TestUnshapedLinkDelaysControl(t *testing.T) {
+	simulate(t, Config{Rate: math.Inf(1)}, func(s *sim) {
+		s.fill(20)
+		time.Sleep(time.Second)
+		sp := s.watch(2 * time.Second)
+		between(s.t, "p99", sp.p99, 200*ms, time.Hour)
+		Equal(s.t, "limit", sp.highest, 0)
+	})
+}
+
+func TestFullLinkKeepsControlPrompt(t *testing.T) {
+	for _, rate := range []float64{simRate, 0} {
+		for _, conns := range []int{1, 20} {
+			for _, rtt := range []time.Duration{2 * ms, 40 * ms} {
+				t.Run(fmt.Sprintf("rate %v, %d connections, %v", rate, conns, rtt), func(t *testing.T) {
+					simulate(t, Config{Rate: rate}, func(s *sim) {
+						s.set(func() { s.rtt = rtt })
+						s.fill(conns)
+						time.Sleep(2 * time.Second)
+						sp := s.watch(6 * time.Second)
+						between(s.t, "carried", sp.carried, 0.94, 1.01)
+						between(s.t, "lowest limit", sp.lowest, 0.8, 1)
+						between(s.t, "highest limit", sp.highest, 0.95, 1.1)
+						between(s.t, "p99", sp.p99, 0, map[float64]time.Duration{simRate: 12 * ms, 0: 35 * ms}[rate])
+						Equal(s.t, "busy", s.link.Busy(), true)
+					})
+				})
+			}
+		}
+	}
+}
+
+func TestLimitFollowsTheLinkDownAndUp(t *testing.T) {
+	for _, part := range []float64{0.85, 0.5, 0.1} {
+		t.Run(fmt.Sprint(part), func(t *testing.T) {
+			simulate(t, Config{}, func(s *sim) {
+				s.fill(5)
+				time.Sleep(2 * time.Second)
+				s.set(func() { s.neck.rate = part * simRate })
+				time.Sleep(4 * time.Second)
+				sp := s.watch(4 * time.Second)
+				between(s.t, "carried on the narrow link", sp.carried/part, 0.9, 1.01)
+				between(s.t, "p99", sp.p99, 0, 30*ms+time.Duration(float64(6*ms)/part))
+
+				s.set(func() { s.neck.rate = simRate })
+				between(s.t, "highest limit on the way up", s.watch(9*time.Second).highest, 0.95, 1.25)
+				between(s.t, "carried on the wide link", s.watch(2*time.Second).carried, 0.92, 1.01)
+			})
+		})
+	}
+}
+
+func TestLinkThatIsNotFullIsLeftAlone(t *testing.T) {
+	for name, add := range map[string]func(*sim){
+		"light traffic":      func(s *sim) { s.steady(0.7 * simRate) },
+		"only a slow reader": func(s *sim) { s.bulk(func(c *simConn) { c.readRate = 0.2 * simRate }) },
+		"slow readers among others": func(s *sim) {
+			s.steady(0.1 * simRate)
+			for range 3 {
+				s.bulk(func(c *simConn) { c.readRate = 0.2 * simRate })
+			}
+		},
+		"a slow path among others": func(s *sim) {
+			s.steady(0.4 * simRate)
+			s.bulk(window(200<<10), func(c *simConn) { c.peer.rate = 0.2 * simRate })
+		},
+		"a long path": func(s *sim) {
+			s.set(func() { s.rtt = 150 * ms })
+			c := s.steady(0.5 * simRate)
+			s.set(func() { c.window = 1 << 20 })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, Config{}, func(s *sim) {
+				add(s)
+				Equal(s.t, "limit", s.watch(4*time.Second).highest, 0)
+				Equal(s.t, "busy", s.link.Busy(), false)
+			})
+		})
+	}
+}
+
+func TestSlowPeersDoNotWasteAFullLink(t *testing.T) {
+	simulate(t, Config{}, func(s *sim) {
+		s.fill(5)
+		s.bulk(func(c *simConn) { c.readRate = 0.02 * simRate })
+		s.bulk(window(200<<10), func(c *simConn) { c.peer.rate = 0.05 * simRate })
+		time.Sleep(2 * time.Second)
+		between(s.t, "carried", s.watch(10*time.Second).carried, 0.88, 1.01)
+	})
+}
+
+// While only slow paths are in use, their bottlenecks cannot be told from the link's.
+func TestLimitFromSlowPathsGivesWayToOthers(t *testing.T) {
+	simulate(t, Config{}, func(s *sim) {
+		s.bulk(window(64<<10), func(c *simConn) { c.peer.rate = 0.1 * simRate })
+		s.bulk(window(64<<10), func(c *simConn) { c.peer.rate = 0.1 * simRate })
+		time.Sleep(3 * time.Second)
+		s.fill(1)
+		time.Sleep(8 * time.Second)
+		between(s.t, "carried", s.watch(2*time.Second).carried, 0.85, 1.01)
+	})
+}
+
+func TestAnotherSendersQueueDoesNotStarveUs(t *testing.T) {
+	simulate(t, Config{}, func(s *sim) {
+		s.fill(2)
+		time.Sleep(2 * time.Second)
+		s.set(func() { s.extra = func() time.Duration { return 40 * ms } })
+		between(s.t, "carried", s.watch(25*time.Second).carried, 0.85, 1.01)
+	})
+}
+
+func TestJitterDoesNotWalkTheLimitDown(t *testing.T) {
+	simulate(t, Config{}, func(s *sim) {
+		s.fill(5)
+		time.Sleep(2 * time.Second)
+		var pausedUntil time.Time
+		s.set(func() { s.extra = func() time.Duration { return max(0, time.Until(pausedUntil)) } })
+		go every(s.t.Context(), 10*ms, func() {
+			s.set(func() {
+				if s.rand.IntN(8) == 0 {
+					pausedUntil = time.Now().Add(time.Duration(s.rand.IntN(40)) * ms)
+				}
+			})
+		})
+		time.Sleep(10 * time.Second)
+		between(s.t, "carried", s.watch(10*time.Second).carried, 0.8, 1.01)
+	})
+}
+
+func TestUnusedLimitLapses(t *testing.T) {
+	simulate(t, Config{}, func(s *sim) {
+		c := s.dial(window(100 << 10))
+		ctx, stop := context.WithCancel(s.t.Context())
+		go flood(ctx, c.writer(c), Normal)
+		time.Sleep(2 * time.Second)
+		stop()
+		time.Sleep(lapse - time.Second)
+		between(s.t, "limit", s.link.Stats().Rate/simRate, 0.9, 1.1)
+		Equal(s.t, "busy", s.link.Busy(), false)
+		time.Sleep(2 * time.Second)
+		Equal(s.t, "limit", s.link.Stats().Rate, 0)
+	})
+}
+
+func TestWatermarksFollowTheBandwidthDelayProduct(t *testing.T) {
+	for rtt, want := range map[time.Duration]float64{2 * ms: 64 << 10, 160 * ms: simRate * 0.16 / 2, 400 * ms: 300_000} {
+		t.Run(rtt.String(), func(t *testing.T) {
+			simulate(t, Config{Rate: simRate, MaxWatermark: 300_000}, func(s *sim) {
+				s.set(func() { s.rtt = rtt })
+				c := s.dial(window(4 << 20))
+				w := c.writer(c)
+				Equal(s.t, "first low mark", w.Stats().Watermarks.Low, 32<<10)
+				go flood(s.t.Context(), w, Normal)
+				time.Sleep(3 * time.Second)
+				marks := w.Stats().Watermarks
+				between(s.t, "high mark", float64(marks.High), 0.9*want, 1.05*want)
+				Equal(s.t, "low mark", marks.Low, marks.High/2)
+			})
+		})
+	}
+}
