@@ -45,7 +45,10 @@ func TestTheDocsHold(t *testing.T) {
 		}
 		return err
 	}), nil)
-	for name, value := range map[string]string{"WEIR_TOKEN": "t", "PG_URL": "postgres://db.example/shop", "API_URL": "https://api.example"} {
+	for name, value := range map[string]string{
+		"WEIR_TOKEN": "t", "WEBHOOK_SECRET": "s", "PG_URL": "postgres://db.example/shop", "MYSQL_URL": "mysql://db.example/shop",
+		"API_URL": "https://api.example", "AMQP_URL": "amqp://mq.example", "REDIS_URL": "redis://cache.example",
+	} {
 		t.Setenv(name, value)
 	}
 
