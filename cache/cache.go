@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/maypok86/otter/v2/stats"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/queue"
@@ -33,6 +32,9 @@ type Cache[K comparable, V any] struct {
 	again  *queue.Queue[repeat[K]] // nil without Config.InvalidateAgain
 	counts counts
 
+	purgeQueued atomic.Bool
+	purging     sync.Mutex
+
 	life     context.Context
 	end      context.CancelCauseFunc
 	spawning sync.RWMutex // orders each spawn with Close
@@ -42,7 +44,7 @@ type Cache[K comparable, V any] struct {
 
 // New returns an empty cache. It does not wait for the shared tier or the filter.
 func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
-	c := &Cache[K, V]{cfg: cfg, counts: counts{hits: stats.NewCounter()}}
+	c := &Cache[K, V]{cfg: cfg}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	if err := c.start(); err != nil {
 		c.end(err)
@@ -71,7 +73,6 @@ func (c *Cache[K, V]) start() (err error) {
 	c.local = newLocal(&c.cfg)
 	if c.cfg.Shared != nil {
 		if err := c.join(); err != nil {
-			c.local.close()
 			return err
 		}
 	}

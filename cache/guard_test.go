@@ -57,8 +57,7 @@ func TestBreaker(t *testing.T) {
 		for range 3 {
 			failsWith(t, c, 1, errDown)
 		}
-		wait, _ := weir.RetryAfter(failsWith(t, c, 2, cache.ErrBreakerOpen))
-		Equal(t, "retry after", wait, time.Second)
+		Equal(t, "refusal", (<-begin(t.Context(), c, 2)).err, weir.Busy(time.Second, cache.ErrBreakerOpen))
 		Equal(t, "open", c.Stats().BreakerOpen, true)
 
 		pass(time.Second + 1)

@@ -63,13 +63,12 @@ func begin(ctx context.Context, c *Cache, key int) <-chan outcome {
 	return done
 }
 
-func failsWith(t *testing.T, c *Cache, key int, want error) error {
+func failsWith(t *testing.T, c *Cache, key int, want error) {
 	t.Helper()
 	value, err := c.Get(t.Context(), key)
 	if !errors.Is(err, want) {
 		t.Fatalf("get %d: %d, %v, want %v", key, value, err, want)
 	}
-	return err
 }
 
 func isBusy(err error) bool {

@@ -110,7 +110,10 @@ func newLocal[K comparable, V any](cfg *Config[K, V]) *local[K, V] {
 	return l
 }
 
-func (l *local[K, V]) close() { l.reset() }
+func (l *local[K, V]) close() {
+	l.reset()
+	l.purge()
+}
 
 func (l *local[K, V]) now() instant { return time.Since(l.start) }
 
@@ -161,12 +164,8 @@ func (e *entry[V]) within(fresh, grace time.Duration) bool {
 
 // lookup returns a key's entry if it is trusted, and how long it stays fresh.
 func (l *local[K, V]) lookup(key K) (e *entry[V], fresh time.Duration) {
-	horizon := l.trust.horizon()
-	if e = l.get(key); e == nil {
-		return nil, 0
-	}
-	now := l.now()
-	if now >= horizon.of(e.origin) {
+	now, horizon := l.now(), l.trust.horizon()
+	if e = l.get(key); e == nil || now >= horizon.of(e.origin) {
 		return nil, 0
 	}
 	return e, e.expires - now
@@ -239,6 +238,17 @@ func (l *local[K, V]) store(key K, e *entry[V]) {
 func (l *local[K, V]) reset() {
 	l.holdAll.Store(int64(l.now() + l.holdOff))
 	l.epoch.Add(1)
-	l.values.InvalidateAll() // Only to free the memory.
-	l.absences.InvalidateAll()
+}
+
+// purge frees the entries that a reset has voided.
+func (l *local[K, V]) purge() {
+	for _, entries := range []*otter.Cache[K, *entry[V]]{l.values, l.absences} {
+		for key := range entries.Keys() {
+			s, _ := l.lock(key)
+			if e, ok := entries.GetEntryQuietly(key); ok && e.Value.epoch != l.epoch.Load() {
+				entries.Invalidate(key)
+			}
+			s.Unlock()
+		}
+	}
 }

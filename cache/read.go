@@ -13,7 +13,7 @@ var errNoLoad = errors.New("cache: Config.Load is not set")
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	e, fresh := c.local.lookup(key)
 	if fresh > 0 {
-		c.counts.hit()
+		c.counts.hits.add()
 		return e.result()
 	}
 	return c.getOne(ctx, key, c.cfg.Load)
@@ -27,7 +27,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error)) (V, error) {
 	e, fresh := c.local.lookup(key)
 	if fresh > 0 {
-		c.counts.hit()
+		c.counts.hits.add()
 		return e.result()
 	}
 	return c.getOne(ctx, key, func(ctx context.Context, keys []K) (map[K]V, error) {
@@ -85,7 +85,7 @@ func (c *Cache[K, V]) get(ctx context.Context, keys []K, load LoadFunc[K, V], fo
 		e, fresh := c.local.lookup(key)
 		switch {
 		case fresh > 0:
-			c.counts.hit()
+			c.counts.hits.add()
 		case e.within(fresh, c.cfg.StaleWhileRefresh):
 			c.counts.stale.Add(1)
 			if c.dueForRefresh(e) {

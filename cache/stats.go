@@ -2,8 +2,7 @@ package cache
 
 import (
 	"sync/atomic"
-
-	"github.com/maypok86/otter/v2/stats"
+	"unsafe"
 
 	"github.com/weirflow/weir/limit"
 )
@@ -42,21 +41,39 @@ type Stats struct {
 }
 
 type counts struct {
-	hits *stats.Counter // Striped, so that readers do not contend.
+	hits tally
 
 	filtered, misses, stale, sharedHits, undecodable atomic.Uint64
 	bypassed, loads, failed, refused                 atomic.Uint64
 	invalidated, resets, incomplete, repeatsDropped  atomic.Uint64
 }
 
-func (c *counts) hit() { c.hits.RecordHits(1) }
+// A tally is a counter that readers on different cores seldom contend for.
+type tally [64]struct {
+	atomic.Uint64
+	_ [56]byte // the rest of a cache line
+}
+
+// add picks a cell by the address of the caller's stack, which tells goroutines apart for free.
+func (t *tally) add() {
+	var onStack byte
+	const golden = 0x9e3779b97f4a7c15
+	t[uint64(uintptr(unsafe.Pointer(&onStack)))*golden>>58].Add(1)
+}
+
+func (t *tally) sum() (n uint64) {
+	for i := range t {
+		n += t[i].Load()
+	}
+	return n
+}
 
 // Stats returns a snapshot.
 func (c *Cache[K, V]) Stats() Stats {
 	n := &c.counts
 	s := Stats{
 		Values: c.local.values.EstimatedSize(), Absences: c.local.absences.EstimatedSize(),
-		Hits: n.hits.Snapshot().Hits, Filtered: n.filtered.Load(), Misses: n.misses.Load(), Stale: n.stale.Load(),
+		Hits: n.hits.sum(), Filtered: n.filtered.Load(), Misses: n.misses.Load(), Stale: n.stale.Load(),
 		SharedHits: n.sharedHits.Load(), Undecodable: n.undecodable.Load(), Bypassed: n.bypassed.Load(),
 		Loads: n.loads.Load(), Failed: n.failed.Load(), Refused: n.refused.Load(),
 		Concurrency: c.guard.limit.Stats(), BreakerOpen: c.guard.open(),

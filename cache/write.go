@@ -149,4 +149,13 @@ func (c *Cache[K, V]) forgetAll() {
 		c.filter.gap()
 	}
 	c.local.reset()
+	// A large cache takes too long to empty for its tier to wait. One purge is queued at most.
+	if !c.purgeQueued.Swap(true) {
+		c.spawn(func() {
+			c.purging.Lock()
+			defer c.purging.Unlock()
+			c.purgeQueued.Store(false)
+			c.local.purge()
+		})
+	}
 }

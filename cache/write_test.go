@@ -103,6 +103,16 @@ func TestASlowLoadDoesNotOutliveAChange(t *testing.T) {
 	}
 }
 
+func TestInvalidateAllFreesTheMemory(t *testing.T) {
+	timeline(t, Config{}, func(t *testing.T, _ *Store, c *Cache) {
+		Must(c.GetMany(t.Context(), []int{1, 2, 3}))
+		OK(t, c.InvalidateAll(t.Context()))
+		Expect(t, c, 1, 10)
+		synctest.Wait()
+		Equal(t, "values and absences", []int{c.Stats().Values, c.Stats().Absences}, []int{1, 0})
+	})
+}
+
 func TestHoldOffKeepsNothingFromALaggingReplica(t *testing.T) {
 	timeline(t, Config{HoldOff: time.Second}, func(t *testing.T, replica *Store, c *Cache) {
 		for key, invalidate := range map[int]func() error{

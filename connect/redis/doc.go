@@ -1,5 +1,4 @@
-// Package redis joins caches through Redis 6 or later: a single server, Sentinel
-// or Cluster.
+// Package redis joins caches through Redis: a single server, Sentinel or Cluster.
 //
 // A [Tier] is what the instances of one cache share. A [Sink] takes a database's
 // change events, and invalidates both those caches and plain keys.

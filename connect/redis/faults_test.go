@@ -5,7 +5,6 @@ package redis_test
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -328,5 +327,6 @@ func TestWithoutRedisAStaleValueStandsInWhereAllowed(t *testing.T) {
 	s.AfterRead(func(context.Context) error { return weir.Busy(0, nil) })
 	Eventually(t, "the value is served stale", func() bool { return Read(t, c.Cache, 1) == 10 && c.Stats().Stale > 0 })
 	_, err := c.Get(t.Context(), 2)
-	Equal(t, "busy", strings.HasPrefix(err.Error(), "busy"), true)
+	_, busy := weir.RetryAfter(err)
+	Equal(t, "busy", busy, true)
 }

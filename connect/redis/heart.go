@@ -20,8 +20,8 @@ type heart struct {
 	holdOff time.Duration
 	settle  func() // ends the wait for the first connection
 
-	contact  time.Time // when the last heartbeat to succeed was sent
-	failures int       // since then
+	contact  time.Time // when the last heartbeat to be answered was sent
+	failures int       // in a row
 }
 
 func (h *heart) interval() time.Duration { return min(h.maxLag/4, 250*time.Millisecond) }
@@ -105,12 +105,16 @@ func (h *heart) beat(ctx context.Context, first bool) error {
 		return err
 	}
 	h.ear.follower.Heard(sent)
-	h.contact, h.failures = sent, 0
+	h.contact = sent
 
+	if err := h.leases.renew(ctx, h.space, h.maxLag); err != nil {
+		return err
+	}
 	if err := h.debts.pay(ctx, h.space); err != nil {
 		return err
 	}
+	h.failures = 0
 	h.failure.Store(nil)
 	h.settle()
-	return h.leases.renew(ctx, h.space, h.maxLag)
+	return nil
 }

@@ -66,7 +66,7 @@ func TestSinkDeletesPlainKeysAndNoOthers(t *testing.T) {
 		"ids with colons":  {[]string{"u:{id...}", "u:{id...}:orders"}, truncate, "ok", []string{"u:urn:1"}, []string{"u:urn:1:orders"}},
 		"glob characters":  {[]string{`[u]*?\:{id}`}, truncate, "ok", []string{`[u]*?\:1`}, []string{"uxy:1", "u:1"}},
 		"old value absent": {[]string{"u:{name}"}, Change(users, change.Update, `{"id":1}`, `{"id":1,"name":"b"}`), "ok", []string{"u:a", "u:b"}, []string{"v:a"}},
-		"no such column":   {[]string{"u:{nmae}"}, Change(users, change.Insert, "", `{"name":"a"}`), "[rejected]", []string{"u:a"}, nil},
+		"no such column":   {[]string{"u:{title}"}, Change(users, change.Insert, "", `{"name":"a"}`), "[rejected]", []string{"u:a"}, nil},
 		"not a change":     {[]string{"u:{id}"}, weir.Message{Body: []byte("{}")}, "[rejected]", nil, []string{"u:1"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -149,7 +149,8 @@ func TestASweepThatRunsOutOfTimeGoesOnFromThere(t *testing.T) {
 	Write(t, sink, []weir.Message{truncate}, "ok")
 	Equal(t, "keys", server.Do(t, "DBSIZE"), strconv.Itoa(pages*1000))
 	_, stats, _ := strings.Cut(server.Do(t, "INFO", "commandstats"), "cmdstat_scan:calls=")
-	if scans := Must(strconv.Atoi(stats[:strings.Index(stats, ",")])); scans > pages+10 {
+	calls, _, _ := strings.Cut(stats, ",")
+	if scans := Must(strconv.Atoi(calls)); scans > pages+10 {
 		t.Errorf("%d scans for %d pages", scans, pages)
 	}
 }

@@ -16,11 +16,11 @@ import (
 	"github.com/weirflow/weir/internal/testenv"
 )
 
-// Cache and Config are those of the tests. The value 0 is never stored, and stands for absence.
-type (
-	Cache  = cache.Cache[int, int]
-	Config = cache.Config[int, int]
-)
+// Cache is the cache of the tests. The value 0 is never stored, and stands for absence.
+type Cache = cache.Cache[int, int]
+
+// Config describes a [Cache].
+type Config = cache.Config[int, int]
 
 // A Store is a database. Its zero value is empty.
 type Store struct {
