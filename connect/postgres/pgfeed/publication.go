@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A publication's changes to a partition go under the name of its table.
@@ -25,9 +26,14 @@ func (s *session) publish(ctx context.Context) (err error) {
 	if problem == nil {
 		repairs = s.repairs(s.catalog)
 	}
-	for _, statement := range repairs {
+	for i, statement := range repairs {
 		if err := s.exec(ctx, statement); err != nil {
-			problem = errors.Join(problem, fmt.Errorf("%w; have the owner run: %s", err, statement))
+			if code(err) == "42501" { // insufficient_privilege
+				err = fmt.Errorf("%w; have the owner run: %s", err, strings.Join(repairs[i:], "; "))
+			} else {
+				err = fmt.Errorf("%s: %w", statement, err)
+			}
+			problem = errors.Join(problem, err)
 			break
 		}
 	}
