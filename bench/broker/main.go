@@ -6,10 +6,13 @@ import "github.com/weirflow/weir/bench/internal/measure"
 func main() {
 	var kafka kafkaServer
 	defer kafka.close()
+	var rabbit rabbitServer
+	defer rabbit.close()
 	measure.Main(func(quick bool) ([]measure.Case, error) {
 		return []measure.Case{
 			kafka.keyedCase(quick),
 			kafka.rawCase(quick),
+			rabbit.drainCase(quick),
 		}, nil
 	})
 }

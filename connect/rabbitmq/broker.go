@@ -35,8 +35,7 @@ func newBroker(rawURL string, tlsConfig *tls.Config) (broker, error) {
 	uri, err := amqp.ParseURI(rawURL)
 	u, _ := url.Parse(rawURL)
 	// An @ after the host ends a password that had a bare slash, and was taken for the host.
-	if err != nil || u.Hostname() == "" || uri.Port > 65535 || u.Fragment != "" || strings.Contains(u.RawPath+u.RawQuery, "@") ||
-		u.User == nil && strings.Contains(rawURL, "@") {
+	if err != nil || u.Hostname() == "" || uri.Port > 65535 || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
 		return broker{}, errors.New("url is malformed: check its host, port and query, and percent-encode special characters in its password and virtual host")
 	}
 	if uri.Scheme != "amqps" && (tlsConfig != nil || uri.CACertFile+uri.CertFile != "") {

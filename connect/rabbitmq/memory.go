@@ -83,8 +83,8 @@ func (m *memory) begin(alone bool) {
 	for _, r := range m.latest.acked {
 		m.doubtful[r.print] = append(m.doubtful[r.print], r)
 	}
-	for print, records := range m.returned {
-		if r := records[0]; len(records) == 1 && r.session == m.latest.session && m.doubtful[print] == nil {
+	for key, records := range m.returned {
+		if r := records[0]; len(records) == 1 && r.session == m.latest.session && m.doubtful[key] == nil {
 			m.anchors[r] = struct{}{}
 		}
 	}
@@ -132,18 +132,18 @@ func (m *memory) resolve(entries []*entry, anchored bool) {
 }
 
 // take removes and returns the first or the last record with a fingerprint, if there is one.
-func take(records map[fingerprint][]*record, print fingerprint, i int) *record {
-	switch twins := records[print]; {
+func take(records map[fingerprint][]*record, key fingerprint, i int) *record {
+	switch twins := records[key]; {
 	case len(twins) == 0:
 		return nil
 	case len(twins) == 1:
-		delete(records, print)
+		delete(records, key)
 		return twins[0]
 	case i == 0:
-		records[print] = twins[1:]
+		records[key] = twins[1:]
 		return twins[0]
 	default:
-		records[print] = twins[:i]
+		records[key] = twins[:i]
 		return twins[i]
 	}
 }

@@ -87,7 +87,8 @@ type consumer struct {
 // overtaken, and the queue is never without one, which would end an auto-delete queue.
 func (n *session) consume(prefetch int) error {
 	queue, old := n.source.cfg.Queue, n.consumer
-	next := consumer{name: fmt.Sprint("weir-", prefetch), credit: prefetch, tagBefore: old.lastTag}
+	// A quorum queue takes back a channel's messages in the order of its consumers' names.
+	next := consumer{name: fmt.Sprintf("weir-%05d", prefetch), credit: prefetch, tagBefore: old.lastTag}
 	err := n.ch.Qos(prefetch, 0, false)
 	if err == nil {
 		next.deliveries, err = n.ch.Consume(queue, next.name, false, false, false, false, nil)

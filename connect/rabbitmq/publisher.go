@@ -70,7 +70,7 @@ func newPublisher(s *Sink, conn *connection) *publisher {
 					p.setBlocked(b)
 					continue
 				}
-			case <-closes:
+			case <-closes: //nolint:errcheck // The writes learn the reason from their channels.
 			}
 			return
 		}

@@ -124,7 +124,7 @@ func (n *session) run() {
 	handBack := errors.Is(err, errOverdue) || errors.Is(err, errOverflow)
 
 	go func() {
-		for range n.deliveries { //nolint:revive // Unread, they would pile up in the client.
+		for range n.deliveries { // Unread, they would pile up in the client.
 		}
 	}()
 	giveUp := time.AfterFunc(closeTimeout, n.conn.drop)

@@ -89,6 +89,8 @@ func StartRabbitMQ(settings ...string) (*Rabbit, error) {
 			// Idle schedulers would spin on the cores that the test needs.
 			"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-noinput +sbwt none +sbwtdcpu none +sbwtdio none +stbt u" +
 				" -start_epmd false -setcookie " + r.cookie + " -kernel inet_dist_use_interface {127,0,0,1}",
+			// A message that expires before its next queue is back is tried again after this, by default three minutes.
+			"RABBITMQ_SERVER_START_ARGS=-rabbit dead_letter_worker_publisher_confirm_timeout 1000",
 		}
 		return cmd
 	}
