@@ -227,6 +227,7 @@ func TestUnwellBroker(t *testing.T) {
 		defer cancel()
 		Equal(t, "a write timed out", errors.Is(sink.Write(ctx, Messages(1, "11")), context.DeadlineExceeded), true)
 		Eventually(t, "the lease is revoked", func() bool { return !lease.Held() })
+		source.update(func() { Equal(t, "partitions that its client still takes for its own", len(source.member.owned), 1) })
 		Equal(t, "thawing the broker", b.Signal(syscall.SIGCONT), nil)
 
 		msgs, _ := fetchExactly(t, source, 1)

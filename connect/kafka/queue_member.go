@@ -45,7 +45,7 @@ func (q *Queue) belong() {
 		} else {
 			failures = 0
 		}
-		if isAny(err, kerr.UnknownMemberID, kerr.FencedMemberEpoch) {
+		if m.epoch != firstEpoch && isAny(err, kerr.UnknownMemberID, kerr.FencedMemberEpoch, kerr.GroupIDNotFound) {
 			m.epoch, err = firstEpoch, nil
 		}
 		q.update(func() {

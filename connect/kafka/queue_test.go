@@ -59,26 +59,23 @@ func TestQueueMembersShareOnePartition(t *testing.T) {
 }
 
 func TestQueueRenewsTheLocksOfSlowWork(t *testing.T) {
+	t.Parallel()
 	const lockTime = 3 * time.Second
-	s := newStage(t, 2)
-	settings := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: s.group(),
-		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.record.lock.duration.ms", Value: new("3000")}},
-	}}}
-	Equal(t, "the setting's error", Must(settings.RequestWith(t.Context(), s.client())).Resources[0].ErrorCode, 0)
-
-	q := s.queue(0)
-	// Only a machine that starves the renewals makes it take a second try.
-	for try := 1; ; try++ {
+	slowWork := func() QueueStats {
+		s := stageOn(t, sharedBroker(t), 2)
 		s.fill(0, 5, 0, 1)
-		before := q.Stats()
+		settings := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: s.group(),
+			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.record.lock.duration.ms", Value: new("3000")}},
+		}}}
+		Equal(t, "the setting's error", Must(settings.RequestWith(t.Context(), s.client())).Resources[0].ErrorCode, 0)
+
+		q := s.queue(0)
 		msgs, lease := fetchExactly(t, q, 10)
 		pause(t.Context(), 2*lockTime, lease.Revoked)
 		Equal(t, "Commit", q.Commit(t.Context(), weir.Progress{Lease: lease, Next: msgs[9].Offset + 1}), nil)
-		if after := q.Stats(); after.Accepted == before.Accepted+10 && lease.Held() {
-			return
-		} else if try == 3 {
-			t.Fatalf("the locks were lost: %+v", after)
-		}
+		return q.Stats()
 	}
+	// Only a machine that starves the renewals makes it take a second try.
+	Eventually(t, "locks last twice their time", func() bool { return slowWork() == QueueStats{Accepted: 10} })
 }

@@ -104,47 +104,57 @@ func (s *Source) reconcile(ctx context.Context, topic layout) error {
 
 	// A lease must rest on offsets that were read after the partition was ours for sure.
 	s.mu.Lock()
-	as, member := s.member.credentials()
-	vacant := map[int32]uint64{}
-	for partition, grant := range s.member.owned {
-		if _, exists := topic.leaders[partition]; member && exists && s.feeds[partition] == nil && s.tenure.lasts() {
-			vacant[partition] = grant
-		}
-	}
+	as, before := s.vacancies()
 	s.mu.Unlock()
-	if len(vacant) > 0 {
+	if len(before) > 0 {
 		ctx = kadm.RequireStable(ctx)
 	}
 	view, err := s.survey(ctx, topic)
+	if err == nil && len(before) > 0 && len(view.commits) == 0 {
+		err = s.begin(ctx, topic, view, as)
+	}
 	if err != nil {
 		return err
-	}
-	if len(vacant) > 0 && len(view.commits) == 0 {
-		if err := s.begin(ctx, topic, view, as); err != nil {
-			return err
-		}
 	}
 
 	s.update(func() {
 		s.lost = nil
+		now, after := s.vacancies()
 		for partition := range topic.leaders {
-			at, saved, found := view.resolve(partition, s.known)
-			if errors.Is(view.commits[partition].Err, kerr.UnstableOffsetCommit) {
-				if _, wanted := vacant[partition]; wanted {
-					err = errUnstable
-				}
-			} else if found || len(view.commits) > 0 {
-				s.known[partition] = at
-				if grant, wanted := vacant[partition]; at.topic != topic.mark() {
-					s.lost = fmt.Errorf("%w: the topic was deleted and made again, with any records that were unread; seek to a time to go on", ErrPositionLost)
-				} else if now, _ := s.member.credentials(); wanted && s.member.owned[partition] == grant && now.member == as.member && s.tenure.lasts() && s.life.Err() == nil {
-					s.grant(partition, at, saved)
-				}
-			}
+			vacant := before[partition] != 0 && before[partition] == after[partition] && now.member == as.member
+			err = cmp.Or(s.take(partition, view, vacant), err)
 			s.follow(partition, view)
 		}
 	})
 	return err
+}
+
+// vacancies returns those of the member's partitions that have no feed, and may have one.
+func (s *Source) vacancies() (credentials, map[int32]uint64) {
+	as, member := s.member.credentials()
+	if !member || !s.tenure.lasts() || s.life.Err() != nil {
+		return as, nil
+	}
+	vacant := maps.Clone(s.member.owned)
+	maps.DeleteFunc(vacant, func(partition int32, _ uint64) bool { return s.feeds[partition] != nil })
+	return as, vacant
+}
+
+// take notes where the group is in a partition, and starts it there if it is vacant.
+func (s *Source) take(partition int32, view survey, vacant bool) error {
+	at, saved, found := view.resolve(partition, s.known)
+	switch unstable := view.commits[partition].Err != nil; {
+	case unstable && vacant:
+		return errUnstable
+	case unstable, !found && len(view.commits) == 0:
+		return nil
+	case at.topic != view.topic:
+		s.lost = fmt.Errorf("%w: the topic was deleted and made again, with any records that were unread; seek to a time to go on", ErrPositionLost)
+	case vacant:
+		s.grant(partition, at, saved)
+	}
+	s.known[partition] = at
+	return nil
 }
 
 // follow acts on what others have done to a partition that has a feed.
