@@ -20,7 +20,7 @@ import (
 var readAhead = weir.Size{Count: 4096, Bytes: 1 << 20}
 
 // A Driver connects, and passes the log to w until it fails or ctx ends. It is run
-// again at once if it returns [Lost] or [ErrReshaped].
+// again at once if it returns [Lost] or [ErrChanged].
 type Driver func(ctx context.Context, w *Writer) error
 
 // Lost is a driver's error for a position that the server cannot resume from. Its
@@ -29,8 +29,9 @@ type Lost string //nolint:errname // It reads well as feed.Lost("why").
 
 func (l Lost) Error() string { return string(l) }
 
-// ErrReshaped is a driver's error for tables whose [Shapes] have changed under it.
-var ErrReshaped = errors.New("the tables have changed")
+// ErrChanged is a driver's error for a change to what it checks when it connects,
+// such as the tables' [Shapes].
+var ErrChanged = errors.New("the server has changed under the feed")
 
 // A Feed is a [change.Feed]. It connects on the first Fetch. When it loses its
 // connection, Fetch returns the cause, and the next Fetch connects again once all
@@ -148,7 +149,7 @@ func (f *Feed) follow(messages *queue.Queue[weir.Message]) error {
 
 		lost, isLost := errors.AsType[Lost](err)
 		if !isLost {
-			if errors.Is(err, ErrReshaped) {
+			if errors.Is(err, ErrChanged) {
 				continue
 			}
 			return err

@@ -13,19 +13,20 @@ func TestOnAServer(t *testing.T) {
 	t.Parallel()
 	server := MySQLOrMariaDB(t, "default-time-zone=+05:00", "binlog-ignore-db=ignored")
 	for name, test := range map[string]func(*testing.T, *fixture){
-		"values":           values,
-		"truncates":        truncatesOnAServer,
-		"cascades":         cascades,
-		"statement format": statementFormat,
-		"minimal images":   minimalImages,
-		"compression":      compression,
-		"rollbacks":        rollbacks,
-		"xa":               xa,
-		"refusals":         refusals,
-		"privileges":       privileges,
-		"gap":              gap,
-		"lost logs":        lostLogs,
-		"stalled consumer": stalledConsumer,
+		"values":            values,
+		"truncates":         truncatesOnAServer,
+		"cascades":          cascades,
+		"statement format":  statementFormat,
+		"minimal images":    minimalImages,
+		"compression":       compression,
+		"rollbacks":         rollbacks,
+		"xa":                xa,
+		"refusals":          refusals,
+		"privileges":        privileges,
+		"gap":               func(t *testing.T, f *fixture) { gap(t, f, false) },
+		"gap at a rotation": func(t *testing.T, f *fixture) { gap(t, f, true) },
+		"lost logs":         lostLogs,
+		"stalled consumer":  stalledConsumer,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newFixture(t, server)) })
 	}
@@ -259,18 +260,24 @@ func privileges(t *testing.T, f *fixture) {
 }
 
 // gap has a commit wait for a replica that is not there: logged, but not visible.
-func gap(t *testing.T, f *fixture) {
+func gap(t *testing.T, f *fixture, fillsFile bool) {
+	name := "a"
+	if fillsFile {
+		f.set("max_binlog_size", "4096")
+		name = strings.Repeat("a", 5000)
+	}
 	users := f.started()
 	semiSync := pick("rpl_semi_sync_master_", "rpl_semi_sync_source_")
 	if Mysqld != "" {
 		f.exec("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
+		t.Cleanup(func() { f.exec("UNINSTALL PLUGIN rpl_semi_sync_source") })
 	}
 	f.set(semiSync+"timeout", "600000")
 	f.set(semiSync+"wait_point", "AFTER_SYNC")
 	release := f.set(semiSync+"enabled", "ON")
 	committed := make(chan error, 1)
 	go func() {
-		_, err := f.DB.Exec("INSERT INTO users VALUES (1, 'a')")
+		_, err := f.DB.Exec("INSERT INTO users VALUES (1, ?)", name)
 		committed <- err
 	}()
 	Eventually(t, "the commit waits", func() bool {
@@ -282,15 +289,20 @@ func gap(t *testing.T, f *fixture) {
 	// A feed that starts now must not take the change for one that its reset covers.
 	f.cfg.Dir, f.cfg.Temporary = "", true
 	late := f.follow()
-	if Mysqld != "" {
+	waits := Mysqld != "" || fillsFile
+	if waits {
 		late.Withholds()
 	} else {
 		late.Expect("reset users")
 	}
 	release()
-	users.Expect("insert users 1,a")
-	Equal(t, "rows", f.Rows(t, "SELECT name FROM users"), []string{"a"})
-	late.Expect(pick("insert users 1,a", "reset users"))
+	users.Expect("insert users 1," + name)
+	Equal(t, "rows", f.Rows(t, "SELECT name FROM users"), []string{name})
+	if waits {
+		late.Expect("reset users")
+	} else {
+		late.Expect("insert users 1,a")
+	}
 	Equal(t, "insert", <-committed, nil)
 }
 

@@ -74,7 +74,7 @@ func (r *reader) alter(ctx context.Context, names []name) error {
 	if err != nil {
 		return err
 	} else if c.problem() != nil {
-		return feed.ErrReshaped
+		return feed.ErrChanged
 	}
 	r.catalog = c
 	clear(r.layouts)

@@ -100,11 +100,12 @@ func (s *server) end() (feed.Position, error) {
 	return status.end, err
 }
 
-// probe is end, and notices a binlog that has begun again.
+// probe is end. If that has gone backwards, a new connection checks whether the log
+// is still the same.
 func (s *server) probe() (feed.Position, error) {
 	end, err := s.end()
 	if err == nil && end.Before(s.lastEnd) {
-		err = feed.Lost("the binlog was reset")
+		err = feed.ErrChanged
 	}
 	s.lastEnd = end
 	return end, err

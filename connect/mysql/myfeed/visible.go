@@ -23,7 +23,8 @@ type horizon struct {
 // awaitVisible returns once a transaction is visible. One answer serves for all that
 // had ended by then, so a feed that is behind rarely asks.
 func (s *server) awaitVisible(ctx context.Context, tx *transaction) error {
-	sees, refresh := func() bool { return tx.start.Before(s.horizon.snapshot) }, s.refreshSnapshot
+	sees := func() bool { return tx.start.Before(s.horizon.snapshot) }
+	refresh := func() error { return s.refreshSnapshot(tx.start.File) }
 	if !s.mariaDB {
 		if tx.gtid == nil { // From before gtid_mode was turned on, unless it is off again.
 			mode, err := s.value("SELECT @@global.gtid_mode")
@@ -47,9 +48,31 @@ func (s *server) awaitVisible(ctx context.Context, tx *transaction) error {
 	})
 }
 
-func (s *server) refreshSnapshot() (err error) {
-	s.horizon.snapshot, err = s.snapshot()
+// refreshSnapshot moves the horizon, as far as it can be trusted for a transaction in file.
+func (s *server) refreshSnapshot(file string) error {
+	snapshot, err := s.snapshot()
+	trusted := snapshot.File == file
+	if err == nil && !trusted {
+		trusted, err = s.coversEarlierFiles(snapshot)
+	}
+	if trusted {
+		s.horizon.snapshot = snapshot
+	}
 	return err
+}
+
+// coversEarlierFiles reports whether all is visible that came before a snapshot's file.
+// The commit that fills a file moves the snapshot to the next before it has finished.
+// A file's header ends with a checkpoint, which names the oldest file that is unfinished.
+func (s *server) coversEarlierFiles(snapshot feed.Position) (bool, error) {
+	events, err := s.query("SHOW BINLOG EVENTS IN '" + mysql.Escape(snapshot.File) + "' LIMIT 5")
+	for _, e := range events {
+		if kind, end, unfinished := e[2], e[4], e[5]; kind == "Binlog_checkpoint" {
+			header, err := s.position(snapshot.File, end)
+			return err == nil && (unfinished == snapshot.File || header.Before(snapshot)), err
+		}
+	}
+	return false, withGrant(err)
 }
 
 func (s *server) refreshExecuted() error {
@@ -71,8 +94,15 @@ func (s *server) snapshot() (feed.Position, error) {
 
 // visibleEnd returns a place to start from, before which every change is visible.
 func (s *server) visibleEnd(ctx context.Context) (feed.Position, error) {
+	if s.mariaDB {
+		err := feed.Poll(ctx, func() (bool, error) {
+			err := s.refreshSnapshot("")
+			return s.horizon.snapshot != feed.Position{}, err
+		})
+		return s.horizon.snapshot, err
+	}
 	end, err := s.end()
-	if err != nil || s.mariaDB {
+	if err != nil {
 		return end, err
 	}
 	// A transaction owns its GTID from when it is logged until it has committed.

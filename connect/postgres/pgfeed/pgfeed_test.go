@@ -137,11 +137,14 @@ func identityIsDropped(t *testing.T, f *fixture) {
 	f.cfg.Tables = append(f.cfg.Tables, "public.other")
 	users := f.follow()
 	users.ExpectOnly("reset other", "reset users")
+	f.exec("INSERT INTO other VALUES (0)")
+	stalled := users.Next()
 	f.exec("ALTER TABLE users DROP CONSTRAINT users_pkey")
 	Eventually(t, "the application can write", func() bool {
 		_, err := f.DB.Exec("DELETE FROM users")
 		return err == nil
 	})
+	users.Done(stalled)
 	users.Expect("reset users")
 	users.Refuses("has no replica identity")
 	f.exec("INSERT INTO other VALUES (1)", "ALTER TABLE users ADD PRIMARY KEY (id)")
@@ -207,31 +210,32 @@ func privileges(_ *testing.T, f *fixture) {
 	users.ExpectOnly("insert users 1,a")
 }
 
-// gap has a commit wait for a standby that is not there: logged, but not visible.
-func gap(t *testing.T, f *fixture) {
-	users := f.started()
-	users.ExpectOnly()
+// holdCommit runs a statement whose commit waits for a standby that is not there, so
+// that it is logged and not visible, until release is called.
+func (f *fixture) holdCommit(statement string) (release func()) {
 	f.set("synchronous_standby_names", "absent")
+	f.exec("CHECKPOINT", "CHECKPOINT") // Commits learn of the setting from the checkpointer.
 	committed := make(chan error, 1)
-	for id, held := 0, false; !held; id++ { // The setting takes a moment to reach commits.
-		go func() {
-			_, err := f.DB.Exec("INSERT INTO users VALUES ($1, 'a')", id)
-			committed <- err
-		}()
-		Eventually(t, "the commit ends or waits", func() bool {
-			held = len(f.Rows(t, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND datname = current_database()")) > 0
-			return held || len(committed) > 0
-		})
-		if !held {
-			Equal(t, "insert", <-committed, nil)
-			users.Event()
-		}
+	go func() {
+		_, err := f.DB.Exec(statement)
+		committed <- err
+	}()
+	f.await("true FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+	return func() {
+		f.set("synchronous_standby_names", "")
+		Equal(f.t, statement, <-committed, nil)
 	}
-	users.Withholds()
-	f.set("synchronous_standby_names", "")
-	id, _ := users.Event().Key.Text("id")
-	Equal(t, "rows", f.Rows(t, "SELECT name FROM users WHERE id = "+id), []string{"a"})
-	Equal(t, "insert", <-committed, nil)
+}
+
+func gap(_ *testing.T, f *fixture) {
+	users := f.started()
+	for statement, want := range map[string]string{"INSERT INTO users VALUES (1, 'a')": "insert users 1,a", "ALTER TABLE users ALTER name SET NOT NULL": "reset users"} {
+		users.ExpectOnly()
+		release := f.holdCommit(statement)
+		users.Withholds()
+		release()
+		users.ExpectOnly(want)
+	}
 }
 
 // writerBeforeAFeed writes to a table before it is published, and commits afterwards.

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/weirflow/weir/connect/internal/feed"
 )
 
 // A publication's changes to a partition go under the name of its table.
@@ -50,6 +53,20 @@ func (s *session) publish(ctx context.Context) (err error) {
 		return s.out.Refuse(ctx, s.catalog.shapes(s.Tables), problem)
 	}
 	return nil
+}
+
+// audit returns [feed.ErrChanged] if the catalog is no longer as publish left it. A
+// table whose writes are failing is withdrawn now, since connecting again waits for
+// the consumer.
+func (s *session) audit(ctx context.Context) error {
+	now, err := s.readCatalog(ctx)
+	if err != nil || len(s.repairs(now)) == 0 && maps.Equal(now.shapes(s.Tables), s.catalog.shapes(s.Tables)) {
+		return err
+	}
+	for _, statement := range now.withdrawals(s.object) {
+		_ = s.exec(ctx, statement) // If it is still needed, publish tries again and says why it fails.
+	}
+	return feed.ErrChanged
 }
 
 func (s *session) exec(ctx context.Context, statements string) error {

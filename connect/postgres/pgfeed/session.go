@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"strings"
 	"sync"
@@ -29,7 +28,7 @@ type session struct {
 	server  string
 	catalog catalog
 	start   pglogrepl.LSN // where the slot was
-	audited pglogrepl.LSN // where the log ended when the catalog was last compared
+	audited string        // the snapshot before the catalog was last compared
 }
 
 func (d *driver) run(ctx context.Context, out *feed.Writer) (err error) {
@@ -105,42 +104,44 @@ func (s *session) probe(ctx context.Context) (feed.Position, error) {
 	if p := s.out.Saved(); p.Server == s.server {
 		saved = max(saved, pglogrepl.LSN(p.Offset))
 	}
-	end, err := s.checkServer(ctx)
+	now, err := s.checkServer(ctx)
 	if err != nil {
 		return feed.Position{}, err
 	}
 	// This writes to the socket and touches nothing that reading does.
 	err = pglogrepl.SendStandbyStatusUpdate(ctx, s.log, pglogrepl.StandbyStatusUpdate{WALWritePosition: saved, ReplyRequested: true})
-	if err == nil && end != s.audited {
-		var now catalog
-		if now, err = s.readCatalog(ctx); err == nil && (len(s.repairs(now)) > 0 || !maps.Equal(now.shapes(s.Tables), s.catalog.shapes(s.Tables))) {
-			err = feed.ErrReshaped
-		}
-		s.audited = end
+	if err == nil && now.snapshot != s.audited {
+		s.audited, err = now.snapshot, s.audit(ctx)
 	}
-	return s.position(end, ""), err
+	return s.position(now.logEnd, ""), err
+}
+
+// A moment is how far the server has come.
+type moment struct {
+	logEnd   pglogrepl.LSN
+	snapshot string // It changes whenever a commit becomes visible.
 }
 
 var standbyName = regexp.MustCompile(`"[^"]*"|[^\s,()]+`)
 
-// checkServer returns where the log ends, or why the server cannot be followed.
-func (s *session) checkServer(ctx context.Context) (end pglogrepl.LSN, err error) {
+// checkServer returns the present, or why the server cannot be followed.
+func (s *session) checkServer(ctx context.Context) (now moment, err error) {
 	var level, standbys, application string
-	err = s.ask(ctx, `SELECT pg_current_wal_flush_lsn()::text, current_setting('wal_level'),
-		current_setting('synchronous_standby_names'), current_setting('application_name')`, nil, &end, &level, &standbys, &application)
+	err = s.ask(ctx, `SELECT pg_current_wal_flush_lsn()::text, pg_current_snapshot()::text, current_setting('wal_level'),
+		current_setting('synchronous_standby_names'), current_setting('application_name')`, nil, &now.logEnd, &now.snapshot, &level, &standbys, &application)
 	if err != nil {
-		return 0, err
+		return now, err
 	}
 	if level != "logical" {
-		return 0, fmt.Errorf("wal_level is %s: run ALTER SYSTEM SET wal_level = logical, and restart the server", level)
+		return now, fmt.Errorf("wal_level is %s: run ALTER SYSTEM SET wal_level = logical, and restart the server", level)
 	}
 	// Commits would wait for the feed, which waits for them.
 	for _, name := range standbyName.FindAllString(standbys, -1) {
 		if name = strings.Trim(name, `"`); name == "*" || strings.EqualFold(name, application) {
-			return 0, fmt.Errorf("synchronous_standby_names has %s, so the server would take the feed for a standby: name the real standbys there", name)
+			return now, fmt.Errorf("synchronous_standby_names has %s, so the server would take the feed for a standby: name the real standbys there", name)
 		}
 	}
-	return end, nil
+	return now, nil
 }
 
 func (s *session) position(lsn pglogrepl.LSN, proof string) feed.Position {
