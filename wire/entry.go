@@ -38,12 +38,19 @@ func (c *call) end(cause error) {
 	}
 }
 
-func (e *entry) settle(receipt Receipt, err error) {
+// settle reports whether e was the last that its call waited for.
+func (e *entry) settle(receipt Receipt, err error) (last bool) {
 	e.message, e.state, e.receipt, e.err = weir.Message{}, settled, receipt, err
-	if c := e.call; c != nil {
-		if c.unsettled--; c.unsettled == 0 {
-			c.end(nil)
-		}
+	if e.call == nil {
+		return false
+	}
+	e.call.unsettled--
+	return e.call.unsettled == 0
+}
+
+func (e *entry) fail(err error) {
+	if e.settle(Receipt{}, err) {
+		e.call.end(nil)
 	}
 }
 

@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weirflow/weir"
 )
 
-const (
-	maxBatchCount = 1024
-	// eagerBatches is how many batches are sent without being full: one for the
-	// server to sync, and one to be at hand when it has. More would only be smaller.
-	eagerBatches = 2
-)
+const maxBatchCount = 1024
 
 // A batch is entries under one sequence.
 type batch struct {
@@ -43,9 +39,13 @@ type outbox struct {
 	faults    map[uint64]error
 	allowance int // how many batches may be unanswered; it starts at one after trouble
 	count     int // the most entries in a batch; it is halved to find a culprit
+
+	// returning counts the calls of Publish that are acknowledged, and are waiting
+	// for nothing but a processor. It alone needs no lock.
+	returning atomic.Int64
 }
 
-func newOutbox() outbox { return outbox{allowance: eagerBatches, count: maxBatchCount} }
+func newOutbox() outbox { return outbox{allowance: 2, count: maxBatchCount} }
 
 func (o *outbox) idle() bool { return o.queued.Count == 0 && len(o.batches) == 0 }
 
@@ -72,6 +72,10 @@ func (o *outbox) leave(e *entry) (withdrawn bool) {
 }
 
 // due reports whether next would return a batch.
+//
+// Each batch costs the server a sync, so small ones are kept few. Callers that have
+// just been answered get the chance to add to one, and one follows another only if
+// it is no smaller. Neither waits for time to pass.
 func (o *outbox) due() bool {
 	switch {
 	case o.sent >= o.allowance:
@@ -82,8 +86,12 @@ func (o *outbox) due() bool {
 		return false
 	case o.sent > 0 && o.bytes+max(o.batchBytes(), o.queue[0].size().Bytes) > o.window:
 		return false
+	case o.queued.Count >= o.count || o.queued.Bytes >= o.batchBytes():
+		return true
+	case o.returning.Load() > 0:
+		return false
 	}
-	return o.sent < eagerBatches || o.queued.Count >= o.count || o.queued.Bytes >= o.batchBytes()
+	return o.sent == 0 || o.sent == 1 && o.queued.Count >= len(o.batches[0].entries)
 }
 
 func (o *outbox) batchBytes() int { return o.window / 4 }
@@ -121,17 +129,24 @@ func (o *outbox) seal(most weir.Size) {
 	o.sequence++
 }
 
-// acknowledge settles the oldest batch as stored.
-func (o *outbox) acknowledge(sequence uint64, receipt weir.Receipt) error {
+// acknowledge settles the oldest batch as stored, and returns the calls to end.
+func (o *outbox) acknowledge(sequence uint64, receipt weir.Receipt) ([]*call, error) {
 	if o.sent == 0 || o.batches[0].sequence != sequence {
-		return violation("ACK of sequence %d, which is not the oldest sent", sequence)
+		return nil, violation("ACK of sequence %d, which is not the oldest sent", sequence)
 	}
-	for i, e := range o.pop().entries {
-		e.settle(Receipt{Batch: receipt, Index: i}, nil)
+	entries := o.pop().entries
+	finished := make([]*call, 0, len(entries))
+	for i, e := range entries {
+		if !e.settle(Receipt{Batch: receipt, Index: i}, nil) {
+			continue
+		}
+		if finished = append(finished, e.call); !e.call.impatient {
+			o.returning.Add(1)
+		}
 	}
 	o.sent--
 	o.allowance, o.count = min(o.allowance+1, maxUnacked), min(2*o.count, maxBatchCount)
-	return nil
+	return finished, nil
 }
 
 func (o *outbox) pop() *batch {
@@ -166,7 +181,7 @@ func (o *outbox) rewind(reason error) (atFault bool) {
 		atFault = true
 	case errors.Is(reason, weir.ErrConflict):
 		for _, e := range o.pop().entries {
-			e.settle(Receipt{}, reason)
+			e.fail(reason)
 		}
 		atFault = true
 	default:
@@ -189,10 +204,10 @@ func (o *outbox) narrow(reason error) {
 	switch {
 	case len(o.faults) > 0:
 		for i, err := range o.faults {
-			oldest.entries[i].settle(Receipt{}, err)
+			oldest.entries[i].fail(err)
 		}
 	case len(oldest.entries) == 1:
-		oldest.entries[0].settle(Receipt{}, reason)
+		oldest.entries[0].fail(reason)
 	default:
 		o.count = (len(oldest.entries) + 1) / 2
 	}

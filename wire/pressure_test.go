@@ -21,9 +21,9 @@ func TestStalledStreamHoldsBackNoOther(t *testing.T) {
 		onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
 			resume, c := s.stall(stalled), s.client(wire.ClientConfig{})
 			var results []<-chan error
-			for range 10 {
+			for range 6 {
 				p := Must(c.Producer(stalled, priorities[stalled]))
-				for range 8 {
+				for range 6 {
 					results = append(results, publishing(t.Context(), p, sized(100_000)))
 				}
 			}

@@ -69,7 +69,7 @@ func (c *Client) Producer(stream string, priority limit.Priority) (*Producer, er
 
 // Publish sends a message, and returns once the server has it durably. Messages
 // are stored once, in the order of the calls. Those of concurrent calls share
-// batches, but none waits for company.
+// batches, and a lone one goes at once.
 //
 // It waits out a server that is busy, unwell or out of reach. If ctx ends first,
 // the error wraps both causes. Other errors are a [weir.RejectedError], which may
@@ -91,13 +91,21 @@ func (p *Producer) Publish(ctx context.Context, m weir.Message) (Receipt, error)
 	p.nudge()
 	p.mu.Unlock()
 
-	if cause := p.await(ctx, &s.call); cause != nil {
-		return p.abandon(&s.entry, cause)
+	cause := p.await(ctx, &s.call)
+	if cause != nil {
+		if err := p.abandon(&s.entry, cause); err != nil {
+			return Receipt{}, p.fail(err)
+		}
 	}
 	if s.err != nil {
 		return Receipt{}, p.fail(s.err)
 	}
-	defer p.singles.Put(s)
+	if p.outbox.returning.Add(-1) == 0 {
+		p.wake.raise()
+	}
+	if cause == nil {
+		defer p.singles.Put(s)
+	}
 	return s.receipt, nil
 }
 
@@ -128,6 +136,9 @@ func (p *Producer) nudge() {
 
 // await returns nil once a call's entries are settled, or why it stopped waiting.
 func (p *Producer) await(ctx context.Context, c *call) error {
+	if ctx.Done() == nil {
+		return <-c.done
+	}
 	select {
 	case cause := <-c.done:
 		return cause
@@ -141,16 +152,18 @@ func (p *Producer) await(ctx context.Context, c *call) error {
 	return context.Cause(ctx)
 }
 
-func (p *Producer) abandon(e *entry, cause error) (Receipt, error) {
+// abandon returns the error of a call that stopped waiting, or nil if its entry
+// has been settled after all.
+func (p *Producer) abandon(e *entry, cause error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if e.state == settled {
-		return e.receipt, p.fail(e.err)
+		return nil
 	}
 	if withdrawn := p.outbox.leave(e); !withdrawn {
-		cause = fmt.Errorf("%w; %w", cause, ErrInDoubt)
+		return fmt.Errorf("%w; %w", cause, ErrInDoubt)
 	}
-	return Receipt{}, p.fail(cause)
+	return cause
 }
 
 func (p *Producer) fail(err error) error { return p.client.failOn(p.stream, err) }

@@ -73,17 +73,27 @@ func (p *Producer) encodeNext(records []byte, window int) (sequence uint64, _ []
 }
 
 func (p *Producer) receive(f *frame) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	switch n := f.numbers; f.kind {
 	case kindAck:
-		p.trouble, p.failures = nil, 0
-		defer p.nudge()
-		return p.outbox.acknowledge(n[0], weir.Receipt{Offset: n[1], Stored: int(n[2]), Dropped: int(n[3]), Repeat: n[4] != 0})
+		return p.acknowledge(n[0], weir.Receipt{Offset: n[1], Stored: int(n[2]), Dropped: int(n[3]), Repeat: n[4] != 0})
 	case kindFault:
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		return p.outbox.blame(n[0], code(n[1]).withText(f.tail))
 	}
 	return f.unexpected()
+}
+
+func (p *Producer) acknowledge(sequence uint64, receipt weir.Receipt) error {
+	p.mu.Lock()
+	finished, err := p.outbox.acknowledge(sequence, receipt)
+	p.trouble, p.failures = nil, 0
+	p.nudge()
+	p.mu.Unlock() // First, since those who are woken come straight back for it.
+	for _, c := range finished {
+		c.end(nil)
+	}
+	return err
 }
 
 // rewind acts on the end of a channel, and returns how long to wait before the next.

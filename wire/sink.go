@@ -37,7 +37,7 @@ func (p *Producer) beginWrite(ctx context.Context, c *call, msgs []weir.Message)
 		if e == nil {
 			e = &entry{message: msgs[i]}
 			if err := checkLimits(&e.message); err != nil {
-				e.settle(Receipt{}, weir.Reject(err))
+				e.fail(weir.Reject(err))
 			} else {
 				p.outbox.add(e)
 			}

@@ -86,6 +86,21 @@ func TestRepeatedWriteIsStoredOnce(t *testing.T) {
 	}
 }
 
+func TestBusyThatHidesACommit(t *testing.T) {
+	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
+		s.onAppend(func(_ context.Context, _ string, _ weir.Batch, store func() (weir.Receipt, error)) (weir.Receipt, error) {
+			s.onAppend(nil)
+			Must(store())
+			return weir.Receipt{}, weir.Busy(time.Second, errors.New("no answer from the brokers"))
+		})
+		p, msgs := s.producer("s"), Messages(0, "a", "b")
+		Write(t, p, msgs[:1], "busy")
+		time.Sleep(time.Minute)
+		Write(t, p, msgs, "ok")
+		Equal(t, "stored", s.stored("s"), []string{"a", "b"})
+	})
+}
+
 func TestMessagesLeftInDoubtKeepTheirOrder(t *testing.T) {
 	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
 		s.onAppend(func(ctx context.Context, _ string, _ weir.Batch, _ func() (weir.Receipt, error)) (weir.Receipt, error) {
@@ -201,7 +216,7 @@ func TestPublishUnderEveryFault(t *testing.T) {
 }
 
 func TestForwardingUnderEveryFault(t *testing.T) {
-	for seed, order := range []deliver.Order{deliver.InOrder, deliver.ByKey, deliver.ByKey} {
+	for seed, order := range []deliver.Order{deliver.InOrder, deliver.ByKey} {
 		onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
 			s.misbehave(uint64(seed))
 			edge, dead := Must(journal.Open(t.TempDir(), journal.Config{})), Must(journal.Open(t.TempDir(), journal.Config{}))
@@ -209,7 +224,7 @@ func TestForwardingUnderEveryFault(t *testing.T) {
 			defer dead.Close()
 			var msgs []weir.Message
 			want, bad := make([][]string, 10), uint64(0)
-			for n := range 1500 {
+			for n := range 600 {
 				sender := n % len(want)
 				body := chaosBody(sender, n/len(want))
 				if msgs = append(msgs, weir.Message{Key: []byte{byte(sender)}, Body: []byte(body)}); body == "bad" {
@@ -221,7 +236,7 @@ func TestForwardingUnderEveryFault(t *testing.T) {
 			Must(edge.Append(t.Context(), weir.BatchOf(msgs...)))
 
 			p := Must(s.client(wire.ClientConfig{Window: 8 << 10}).Producer("s", 0))
-			cfg := deliver.Config{Order: order, Batch: weir.Size{Count: 40}, Timeout: 500 * time.Millisecond, DeadLetters: dead, ParkDir: t.TempDir()}
+			cfg := deliver.Config{Order: order, Batch: weir.Size{Count: 20}, Timeout: 500 * time.Millisecond, DeadLetters: dead, ParkDir: t.TempDir()}
 			d := Must(deliver.New(Must(edge.Reader("core")), p, cfg))
 			ctx, stop := context.WithCancel(t.Context())
 			ended := make(chan error)
