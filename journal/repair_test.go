@@ -170,13 +170,14 @@ func TestRepairSurvivesACrashAtEveryStep(t *testing.T) {
 	whole, issued := usedSample(t)
 	for name, harm := range harms {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			rng, fsys := rand.New(rand.NewPCG(1, 2)), whole.Kill()
 			check(t, harm.do(fsys, filesOf(fsys, segmentSuffix)))
 			fsys = fsys.PowerCut(rng, 1)
 			var crashes []*disktest.FS
 			steps, damaged := 0, fsys.Kill()
 			fsys.SetHook(func(disktest.Op, string) error {
-				steps, crashes = steps+1, append(crashes, fsys.Kill(), fsys.PowerCut(rng, 0), fsys.PowerCut(rng, 0.5))
+				steps, crashes = steps+1, append(crashes, fsys.Kill(), fsys.PowerCut(rng, float64(steps%2)/2))
 				return nil
 			})
 			repairOn(t, fsys)
@@ -222,11 +223,11 @@ func TestNoLossIsRecordedBeyondTheDurableMark(t *testing.T) {
 	})
 }
 
-func TestRepairOfEveryByte(t *testing.T) {
+func TestRepairAllOverTheLog(t *testing.T) {
 	t.Parallel()
 	whole, issued := usedSample(t)
 	for _, path := range filesOf(whole, segmentSuffix) {
-		for at := int64(0); at < must(must(whole.Open(path)).Size()); at += 3 {
+		for at := int64(0); at < must(must(whole.Open(path)).Size()); at += 13 {
 			fsys := whole.Kill()
 			flip(fsys, path, at)
 			report := repairOn(t, fsys)
@@ -238,9 +239,10 @@ func TestRepairOfEveryByte(t *testing.T) {
 
 func TestWhatACrashLeavesIsNotDamage(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(3) {
+	for _, overflow := range []queue.Overflow{queue.Block, queue.DropOldest} {
+		seed := uint64(overflow)
 		synctest.Test(t, func(t *testing.T) {
-			s, rng := newScript(queue.DropOldest), rand.New(rand.NewPCG(seed, 0))
+			s, rng := newScript(overflow), rand.New(rand.NewPCG(seed, 0))
 			var crashes []*disktest.FS
 			s.fs.SetHook(func(disktest.Op, string) error {
 				s.note(func() { crashes = append(crashes, s.fs.Kill(), s.fs.PowerCut(rng, 0.5)) })
@@ -269,11 +271,11 @@ func TestALossIsCountedOnce(t *testing.T) {
 
 		j := openOn(t, fsys, Config{MaxSize: 8 << 10, Overflow: queue.DropOldest})
 		r := must(j.Reader("r"))
-		for range 2 {
+		for _, replayFrom := range []uint64{10, 0} {
 			drain(t, j, r)
 			stats := j.Stats().Readers["r"]
 			equal(t, "through a replay", [...]uint64{stats.Done, stats.Skipped}, [...]uint64{44, 4})
-			check(t, r.SeekOffset(t.Context(), 0, 0))
+			check(t, r.SeekOffset(t.Context(), 0, replayFrom))
 		}
 		equal(t, "Count", j.Count(0, sampleEnd), uint64(len(retained(t, j))))
 

@@ -13,10 +13,10 @@ import (
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
-// follow starts weir send --follow.
-func (p *process) follow(stream string, files ...string) (*exec.Cmd, *bytes.Buffer) {
+// follow starts weir send --follow into the stream s.
+func (p *process) follow(files ...string) (*exec.Cmd, *bytes.Buffer) {
 	var stdout bytes.Buffer
-	cmd := exec.CommandContext(p.T.Context(), binary, append([]string{"send", "--follow", "--state", "state", "--to", p.Address, "--stream", stream}, files...)...)
+	cmd := exec.CommandContext(p.T.Context(), binary, append([]string{"send", "--follow", "--state", "state", "--to", p.Address, "--stream", "s"}, files...)...)
 	cmd.Dir, cmd.Stdout = p.dir, &stdout
 	Equal(p.T, "error", cmd.Start(), nil)
 	return cmd, &stdout
@@ -44,7 +44,7 @@ func TestFollowThroughKillsAndRotations(t *testing.T) {
 
 	for round := range 6 {
 		before := int(p.Status().Streams["s"].Accepted)
-		cmd, _ := p.follow("s", "app.log")
+		cmd, _ := p.follow("app.log")
 		write(8000)
 		p.awaitAccepted("s", before+1)
 		if round%3 == 2 {
@@ -62,7 +62,7 @@ func TestFollowThroughKillsAndRotations(t *testing.T) {
 		}
 	}
 
-	cmd, stdout := p.follow("s", "app.log")
+	cmd, stdout := p.follow("app.log")
 	write(1)
 	p.awaitAccepted("s", len(want))
 	Equal(t, "error", cmd.Process.Signal(syscall.SIGTERM), nil)
@@ -79,13 +79,13 @@ func TestFollowObeysPushback(t *testing.T) {
 		fmt.Fprintf(&input, "{\"n\":%d}\n", i)
 	}
 	WriteFile(t, p.dir, "app.log", input.String())
-	cmd, _ := p.follow("s", "app.log", "not-yet.log")
+	cmd, _ := p.follow("app.log", "not-yet.log")
 	Eventually(t, "a request is refused", func() bool { return p.Status().Streams["s"].Refused > 0 })
 	Equal(t, "error", cmd.Process.Signal(syscall.SIGTERM), nil)
 	Equal(t, "exit", cmd.Wait(), nil)
 
 	Equal(t, "error", os.Mkdir(filepath.Join(p.dir, "out"), 0o700), nil)
-	cmd, _ = p.follow("s", "app.log")
+	cmd, _ = p.follow("app.log")
 	p.awaitAccepted("s", 10_000)
 	p.AwaitSink("s", "k", Drained)
 	SameList(t, "lines", strings.Fields(string(Must(os.ReadFile(filepath.Join(p.dir, "out", "events"))))), strings.Fields(input.String()))

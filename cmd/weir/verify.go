@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/schollz/progressbar/v3"
+
 	"github.com/weirflow/weir/internal/disk"
 	"github.com/weirflow/weir/journal"
 )
@@ -77,17 +79,20 @@ func (c *verifyCommand) find() ([]string, error) {
 }
 
 func (c *verifyCommand) examine(ctx context.Context, dir, label string) (journal.Report, error) {
-	bar := newProgressBar(1)
-	bar.Describe(label)
-	defer func() { _ = bar.Clear() }()
 	examine := journal.Verify
 	if c.Repair {
 		examine = journal.Repair
 	}
-	return examine(ctx, dir, func(done, total int64) {
-		if total > bar.GetMax64() {
-			bar.ChangeMax64(total)
+	var bar *progressbar.ProgressBar // made once the total is known
+	report, err := examine(ctx, dir, func(done, total int64) {
+		if bar == nil {
+			bar = newProgressBar(max(total, 1))
+			bar.Describe(label)
 		}
 		_ = bar.Set64(done)
 	})
+	if bar != nil {
+		_ = bar.Clear()
+	}
+	return report, err
 }

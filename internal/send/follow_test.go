@@ -1,6 +1,7 @@
 package send
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -248,6 +249,18 @@ func TestASplitRequestStaysSplit(t *testing.T) {
 	s.stop()
 	s.answer = nil // The buffer has been made larger.
 	s.expect("a b c d")
+}
+
+func TestAnEndThatIsHeldBackIsNamed(t *testing.T) {
+	for content, notices := range map[string]int{"a\nb": 1, "[{},\n{\n": 1, "a\n": 0, "[{}\n]\n": 0} {
+		s := newScene(t)
+		s.add("app.log", content)
+		s.poll()
+		stopped, stop := context.WithCancel(t.Context())
+		stop()
+		Equal(t, "error", s.follower.run(stopped), nil)
+		Equal(t, content, strings.Count(fmt.Sprint(s.notices), "held back"), notices)
+	}
 }
 
 func TestOldFilesAreLetGo(t *testing.T) {

@@ -126,6 +126,7 @@ type logFile struct {
 
 	handle  *handle   // nil until it is found
 	drained int64     // the size at which it had no more whole events
+	held    bool      // what it had then was the beginning of one
 	active  time.Time // when it was last seen to change, or found
 }
 

@@ -151,10 +151,10 @@ func (h *handle) replaces(file *logFile) (bool, error) {
 func (f *follower) checkPath() error {
 	h, err := openHandle(f.Path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if !f.waiting && len(f.Files) == 0 {
+		if !f.toldOfAbsence && len(f.Files) == 0 {
 			f.sender.Notify(f.Path + " does not exist: waiting for it")
 		}
-		f.waiting = true
+		f.toldOfAbsence = true
 		f.rotate()
 		return nil
 	} else if err != nil {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weirflow/weir/internal/disk"
 )
@@ -84,5 +85,7 @@ func (st *state) valid() bool {
 }
 
 func (s store) save(st *state) error {
-	return disk.WriteFile(disk.OS, s.path, func(w io.Writer) error { return json.MarshalWrite(w, st) })
+	return disk.WriteFile(disk.OS, s.path, func(w io.Writer) error {
+		return json.MarshalWrite(w, st, jsontext.AllowInvalidUTF8(true)) // Path may be any bytes, and is only for people to read.
+	})
 }
