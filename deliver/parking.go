@@ -43,6 +43,13 @@ type shelf struct {
 
 func (s shelf) size() weir.Size { return weir.Size{Count: int(s.Count), Bytes: int(s.Bytes)} }
 
+// last applies a mark that may count records which a repair has given up. Those that
+// are not done are still among the last so many, so none is lost, and a few may repeat.
+func (s shelf) last(mark shelf) shelf {
+	count := min(s.Count, mark.Count)
+	return shelf{From: s.From, Skip: s.Skip + s.Count - count, Count: count, Bytes: min(s.Bytes, mark.Bytes), Held: mark.Held}
+}
+
 // parkedBytes is about the disk that messages take, with their particulars.
 func parkedBytes(size weir.Size) int64 { return int64(size.Bytes) + 128*int64(size.Count) }
 
@@ -144,9 +151,14 @@ func (p *parking) note(record weir.Message) error {
 		p.written, p.live = 0, weir.Size{}
 		return nil
 	case markRecord:
-		if _, err := binary.Decode(m.Body, binary.LittleEndian, &s); err != nil {
+		var marked shelf
+		if _, err := binary.Decode(m.Body, binary.LittleEndian, &marked); err != nil {
 			return err
 		}
+		if p.journal.Count(marked.From, record.Offset) < record.Offset-marked.From {
+			marked = s.last(marked)
+		}
+		s = marked
 	case messageRecord:
 		if s.Count == 0 {
 			s.From, s.Skip = record.Offset, 0

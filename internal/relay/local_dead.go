@@ -87,9 +87,13 @@ func (d *localDead) stats() deadStats {
 		return deadStats{}
 	}
 	stats := j.Stats()
-	operator := stats.Readers[operatorReader]
+	operator, operated := stats.Readers[operatorReader]
+	held := j.Count(operator.Position, stats.Next)
+	if !operated {
+		operator.Skipped = stats.Next - held // Given up by a repair.
+	}
 	return deadStats{
-		ever: stats.Next, held: stats.Next - operator.Position, purged: operator.Skipped, duplicates: operator.Duplicates,
+		ever: stats.Next, held: held, purged: operator.Skipped, duplicates: operator.Duplicates,
 		position: operator.Position, size: stats.Size,
 	}
 }
@@ -102,26 +106,26 @@ func (d *localDead) All(context.Context) iter.Seq2[weir.Message, error] {
 }
 
 func (d *localDead) Take(ctx context.Context, use func(weir.Source) error) error {
-	return d.operate(func(reader weir.Reader, first, end uint64) error {
+	return d.operate(func(reader weir.Reader, stats deadStats) error {
 		// The source ends by counting, so the reader must not leave out what an
 		// interrupted retry got done beyond its position.
-		if err := reader.SeekOffset(ctx, 0, first); err != nil {
+		if err := reader.SeekOffset(ctx, 0, stats.position); err != nil {
 			return err
 		}
-		return use(&sourceUntil{Reader: reader, next: first, end: end})
+		return use(&sourceUntil{Reader: reader, left: stats.held})
 	})
 }
 
 func (d *localDead) Purge(ctx context.Context) (purged uint64, err error) {
-	err = d.operate(func(reader weir.Reader, first, end uint64) error {
-		purged = end - first
-		return reader.SeekOffset(ctx, 0, end)
+	err = d.operate(func(reader weir.Reader, stats deadStats) error {
+		purged = stats.held
+		return reader.SeekOffset(ctx, 0, stats.ever)
 	})
 	return purged, err
 }
 
-// operate calls use, if any letters are held, with a reader and their offsets.
-func (d *localDead) operate(use func(reader weir.Reader, first, end uint64) error) error {
+// operate calls use, if any letters are held, with a reader and where they are.
+func (d *localDead) operate(use func(weir.Reader, deadStats) error) error {
 	stats := d.stats()
 	if stats.held == 0 {
 		return nil
@@ -131,7 +135,7 @@ func (d *localDead) operate(use func(reader weir.Reader, first, end uint64) erro
 		return err
 	}
 	defer reader.Close()
-	return use(reader, stats.position, stats.ever)
+	return use(reader, stats)
 }
 
 func (d *localDead) close() error {
@@ -141,20 +145,18 @@ func (d *localDead) close() error {
 	return nil
 }
 
-// A sourceUntil ends at an offset.
+// A sourceUntil ends after so many messages.
 type sourceUntil struct {
 	weir.Reader
-	next, end uint64
+	left uint64
 }
 
 func (s *sourceUntil) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
-	if s.next >= s.end {
+	if s.left == 0 {
 		return weir.Run{}, io.EOF
 	}
-	limit.Count = int(min(uint64(limit.Count), s.end-s.next))
+	limit.Count = int(min(uint64(limit.Count), s.left))
 	run, err := s.Reader.Fetch(ctx, limit)
-	if n := len(run.Messages); n > 0 {
-		s.next = run.Messages[n-1].Offset + 1
-	}
+	s.left -= uint64(len(run.Messages))
 	return run, err
 }
