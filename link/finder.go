@@ -55,7 +55,9 @@ func (f *finder) next(o observation) float64 {
 		f.truce -= o.interval
 	case f.limit == 0:
 		f.notice(o)
-	case f.queuedTicks > 0:
+	// A connection that began behind a queue takes it for part of its path, so a drain
+	// goes on until nothing more comes out.
+	case f.queuedTicks > 0, f.drain.ticks > 0 && o.draining():
 		f.relieve(o)
 	case f.drain.ticks > 0:
 		f.endDrain()
@@ -89,15 +91,12 @@ func (f *finder) tolerable(o observation) float64 {
 // queued reports whether bytes stand in the link's queue. The backlog is prompt, but
 // may be one slow peer's. Round-trip times say whose it is, but are slow to fall.
 func (f *finder) queued(o observation) bool {
-	return o.backlog() > f.tolerable(o) && o.heard > 0 && o.delayed >= o.heard*f.quorum(o)
+	return o.backlog() > f.tolerable(o) && o.heard > 0 && o.delayed >= o.heard*f.quorum()
 }
 
 // quorum returns the part of the traffic that a queue must delay to be the link's.
-func (f *finder) quorum(o observation) float64 {
-	switch {
-	case f.drain.ticks > 0 && o.draining():
-		return 0.25 // A connection that began behind the queue takes it for part of its path.
-	case f.limit > 0:
+func (f *finder) quorum() float64 {
+	if f.limit > 0 {
 		return 0.85 // Equal shares give slow peers more of the traffic than is their due.
 	}
 	return 2.0 / 3
@@ -119,7 +118,7 @@ func (f *finder) beginDrain(o observation) {
 
 func (f *finder) relieve(o observation) {
 	switch d := &f.drain; {
-	case f.queuedTicks == 1 && o.backlog() < 3*f.tolerable(o):
+	case d.ticks == 0 && f.queuedTicks == 1 && o.backlog() < 3*f.tolerable(o):
 		// One late acknowledgement looks the same.
 	case d.ticks == 0, o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the link has shrunk again.
 		f.beginDrain(o)
@@ -154,7 +153,7 @@ func (f *finder) climb(o observation) {
 		return
 	}
 	rise := leastRise
-	if o.delayed < o.heard*f.quorum(o) && o.delivered > 0.98*o.sent {
+	if o.delayed < o.heard*f.quorum() && o.delivered > 0.98*o.sent {
 		// The further past the old capacity with no sign of a queue, the surer that the link has grown.
 		rise = min(max((f.limit/f.capacity-1.02)/3, leastRise), mostRise)
 	}

@@ -148,7 +148,7 @@ func TestCapForOneAddress(t *testing.T) {
 	})
 }
 
-// admits returns how many of 400 newcomers are let in. They leave no history.
+// admits returns how many of 400 newcomers are let in. They stay, so they add no history.
 func (d *door) admits(ip string) (n int) {
 	for range 400 {
 		if d.knock(from(ip)) != nil {

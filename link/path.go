@@ -129,7 +129,7 @@ func (p *path) observe(now, interval time.Duration, sent float64) observation {
 	if held := p.seen.inFlight + p.seen.unsent; held > segment {
 		o.held = min(float64(onWire(held)), max(rate, p.rate)*(p.seen.minRTT+mostHeld).Seconds())
 	}
-	o.inTransit = max(rate, sent/interval.Seconds()) * p.seen.minRTT.Seconds()
+	o.inTransit = rate * p.seen.minRTT.Seconds()
 	o.heard = max(0, o.delivered)
 	// Where the router drops rather than queues, the wait is in the kernel.
 	const noticeable = tolerableDelay / 2
@@ -140,5 +140,8 @@ func (p *path) observe(now, interval time.Duration, sent float64) observation {
 }
 
 // product returns the bandwidth-delay product. It takes the least delay, or a queue
-// would justify a longer one.
-func (p *path) product() int { return int(min(p.rate*p.seen.minRTT.Seconds(), 1<<30)) }
+// would justify a longer one. On the shortest paths the delay that counts is the
+// scheduler's, in waking a producer.
+func (p *path) product() int {
+	return int(min(p.rate*max(p.seen.minRTT, time.Millisecond).Seconds(), 1<<30))
+}

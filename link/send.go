@@ -127,7 +127,8 @@ func (w *Writer) write(b *batch) {
 	if w.err != nil {
 		return
 	}
-	w.conn.link.budget.release(len(b.data))
+	w.conn.link.budget.release(len(b.data) + w.credit)
+	w.credit = 0
 	for i, n := range b.taken {
 		w.lanes[i].written += int64(n)
 		w.lanes[i].gauge(w.high)

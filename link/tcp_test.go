@@ -16,6 +16,10 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
 
 	. "github.com/weirflow/weir/internal/testenv"
 	"github.com/weirflow/weir/link"
@@ -117,7 +121,11 @@ func TestKeepAliveGivesWayButARequestDoesNot(t *testing.T) {
 	get := func(path string) {
 		transport := new(http.Transport)
 		t.Cleanup(transport.CloseIdleConnections)
-		answer := Must((&http.Client{Transport: transport}).Get("http://" + ln.Addr().String() + path))
+		answer, err := (&http.Client{Transport: transport}).Get("http://" + ln.Addr().String() + path)
+		if err != nil {
+			t.Error(err)
+			return
+		}
 		defer answer.Body.Close()
 		Equal(t, "body", string(Must(io.ReadAll(answer.Body))), path)
 	}
@@ -130,6 +138,21 @@ func TestKeepAliveGivesWayButARequestDoesNot(t *testing.T) {
 	close(release)
 	slow.Wait()
 	Equal(t, "stats", ln.Stats(), link.ListenerStats{Open: 2, Admitted: 6, Displaced: 4})
+}
+
+func TestListenerServesGRPC(t *testing.T) {
+	ln := listen(t, Must(link.New(link.Config{Rate: 1e6, ReadRate: 1e6})), link.Admission{MaxConns: 1})
+	server := grpc.NewServer()
+	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	go func() { _ = server.Serve(ln) }()
+	defer server.Stop()
+	for range 3 { // Each has to free the only place.
+		client := Must(grpc.NewClient(ln.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))
+		answer := Must(grpc_health_v1.NewHealthClient(client).Check(t.Context(), new(grpc_health_v1.HealthCheckRequest)))
+		Equal(t, "status", answer.GetStatus(), grpc_health_v1.HealthCheckResponse_SERVING)
+		client.Close()
+	}
+	Equal(t, "admitted", ln.Stats().Admitted, 3)
 }
 
 func TestIdleWriterHoldsNoGoroutine(t *testing.T) {

@@ -13,7 +13,7 @@ import java.util.function.Consumer;
 
 /** The Netty senders. Each prints its port, and serves until its input ends. See frame.go for the frames. */
 public final class Netty {
-  static final int HEADER = 17, SMALL = 64, BULK = 16 << 10, CONTROL_KIND = 0, BULK_KIND = 1;
+  static final int HEADER = 17, SMALL = 64, CONTROL_KIND = 0, BULK_KIND = 1;
   // One event loop, as Weir has one sender for a connection, and no handing over between threads.
   static final EventLoopGroup LOOP = new MultiThreadIoEventLoopGroup(1, EpollIoHandler.newFactory());
 
@@ -21,7 +21,8 @@ public final class Netty {
     ServerBootstrap server = new ServerBootstrap().group(LOOP).channel(EpollServerSocketChannel.class)
         .childOption(ChannelOption.TCP_NODELAY, true);
     Consumer<ChannelPipeline> handlers = switch (args[0]) {
-      case "mixed" -> mixed(server, Long.parseLong(args[2]), Long.parseLong(args[3]), Long.parseLong(args[4]));
+      case "mixed" -> mixed(server, Long.parseLong(args[2]), Long.parseLong(args[3]), Long.parseLong(args[4]),
+          Integer.parseInt(args[5]));
       case "small" -> small(server, Integer.parseInt(args[2]), args[3].equals("pooled"));
       default -> throw new IllegalArgumentException(args[0]);
     };
@@ -39,19 +40,19 @@ public final class Netty {
   }
 
   /** Bulk while the channel is writable, and a control message to each channel in turn. */
-  static Consumer<ChannelPipeline> mixed(ServerBootstrap server, long bytesPerSecond, long controlMicros, long checkMillis) {
+  static Consumer<ChannelPipeline> mixed(ServerBootstrap server, long bytesPerSecond, long controlMicros, long checkMillis, int bulk) {
     // Everything that can queue in front of a control message is kept short.
     server.childOption(EpollChannelOption.TCP_NOTSENT_LOWAT, 16L << 10)
-        .childOption(ChannelOption.WRITE_BUFFER_WATER_MARK, new WriteBufferWaterMark(8 << 10, 16 << 10));
+        .childOption(ChannelOption.WRITE_BUFFER_WATER_MARK, new WriteBufferWaterMark(bulk / 2, bulk));
     GlobalTrafficShapingHandler shaper = new GlobalTrafficShapingHandler(LOOP, bytesPerSecond, 0, checkMillis);
-    shaper.setMaxWriteSize(BULK);
+    shaper.setMaxWriteSize(bulk);
     List<Mixed> peers = new ArrayList<>();
     int[] turn = {0};
     LOOP.scheduleAtFixedRate(() -> {
       if (!peers.isEmpty()) peers.get(turn[0]++ % peers.size()).control();
     }, 0, controlMicros, TimeUnit.MICROSECONDS);
     return pipeline -> {
-      Mixed peer = new Mixed(pipeline.channel());
+      Mixed peer = new Mixed(pipeline.channel(), bulk);
       peers.add(peer);
       pipeline.addLast(shaper, peer);
     };
@@ -83,14 +84,18 @@ public final class Netty {
   }
 
   static final class Mixed extends Source {
+    final int bulk;
     int controls, bulks;
 
-    Mixed(Channel channel) { super(channel); }
+    Mixed(Channel channel, int bulk) {
+      super(channel);
+      this.bulk = bulk;
+    }
 
     void control() { channel.writeAndFlush(frame(channel, SMALL, CONTROL_KIND, controls++)); }
 
     @Override boolean burst() {
-      if (channel.isWritable()) channel.writeAndFlush(frame(channel, BULK, BULK_KIND, bulks++));
+      if (channel.isWritable()) channel.writeAndFlush(frame(channel, bulk, BULK_KIND, bulks++));
       return true;
     }
   }

@@ -14,7 +14,7 @@ import (
 const loopback = "127.0.0.1"
 
 func loopbackCases(quick bool) []measure.Case {
-	messages := 5_000_000
+	messages := 10_000_000
 	if quick {
 		messages /= 10
 	}

@@ -74,7 +74,9 @@ func saturatedCases(quick bool) []measure.Case {
 	told, untold := goSender(senderSpec{Work: "mixed", Rate: linkRate}), goSender(senderSpec{Work: "mixed"})
 	known, adaptive := with(told), with(untold)
 	fifo := with(goSender(senderSpec{Work: "fifo"}), func(s *scenario) { s.bulkOnly = true })
-	netty := with(nettySender("mixed", fmt.Sprintf("%.0f", shapedRate), fmt.Sprint(controlEvery.Microseconds()), nettyCheckMillis))
+	// Netty does best with frames of one packet, and a shaper that takes stock every 50 ms.
+	netty := with(nettySender("mixed", fmt.Sprintf("%.0f", shapedRate), fmt.Sprint(controlEvery.Microseconds()), "50", "1448"),
+		func(s *scenario) { s.warm = 3 * time.Second }) // For its compiler.
 	knownBound, adaptiveBound := measure.Bound("15 ms", 15), measure.Bound("50 ms", 50)
 
 	cases := []measure.Case{
@@ -104,5 +106,3 @@ func saturatedCases(quick bool) []measure.Case {
 	publish("adaptive-halved", with(untold, func(s *scenario) { s.halve = true }), adaptiveBound)
 	return cases
 }
-
-const nettyCheckMillis = "100"

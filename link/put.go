@@ -1,0 +1,150 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/weirflow/weir"
+)
+
+var (
+	// ErrFull is returned by [Writer.TryWrite] while the class is not writable. It is
+	// a [weir.BusyError].
+	ErrFull = weir.Busy(0, errors.New("link: the connection is above its watermark"))
+	// ErrBudget is returned by [Writer.TryWrite] when other connections hold the whole
+	// budget. It is a [weir.BusyError], with a time to wait.
+	ErrBudget = weir.Busy(tick, errors.New("link: the byte budget is spent"))
+)
+
+// Write queues one message, made of parts, which the caller may then reuse. It waits
+// while the class is not writable or the budget is spent. If it returns an error it
+// has queued nothing. A message over a quarter of the budget is [weir.ErrTooLarge].
+func (w *Writer) Write(ctx context.Context, class Class, parts ...[]byte) (Ticket, error) {
+	size, err := w.check(class, parts)
+	if err != nil {
+		return Ticket{}, err
+	}
+	paid := false
+	for ctx.Err() == nil {
+		w.mu.Lock()
+		ticket, err := w.put(class, parts, size, paid)
+		paid = false
+		switch {
+		case err == nil:
+			w.mu.Unlock()
+			return ticket, nil
+		case errors.Is(err, ErrFull):
+			changed := w.lanes[class.index()].changed.wait()
+			w.mu.Unlock()
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		case errors.Is(err, ErrBudget):
+			w.mu.Unlock()
+			paid = w.conn.link.budget.wait(ctx, w.done, size, tierOf(class))
+		default:
+			w.mu.Unlock()
+			return Ticket{}, err
+		}
+	}
+	if paid {
+		w.conn.link.budget.release(size)
+	}
+	return Ticket{}, context.Cause(ctx)
+}
+
+// TryWrite is [Writer.Write], except that it returns [ErrFull] or [ErrBudget] rather
+// than wait.
+func (w *Writer) TryWrite(class Class, parts ...[]byte) (Ticket, error) {
+	size, err := w.check(class, parts)
+	if err != nil {
+		return Ticket{}, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.put(class, parts, size, false)
+}
+
+func (w *Writer) check(class Class, parts [][]byte) (size int, err error) {
+	if !class.valid() {
+		return 0, fmt.Errorf("link: there is no %v", class)
+	}
+	for _, p := range parts {
+		size += len(p)
+	}
+	if most := w.conn.link.budget.largest(); size > most {
+		return 0, fmt.Errorf("link: a message of %d bytes is %w: the most is %d, a quarter of the Budget", size, weir.ErrTooLarge, most)
+	}
+	return size, nil
+}
+
+func tierOf(class Class) tier {
+	if class == Urgent {
+		return urgentTier
+	}
+	return firstTier
+}
+
+// put needs mu. If the message is paid for and is not queued, it is refunded.
+func (w *Writer) put(class Class, parts [][]byte, size int, paid bool) (Ticket, error) {
+	l, budget := &w.lanes[class.index()], &w.conn.link.budget
+	if w.err != nil || !l.writable() {
+		if paid {
+			budget.release(size)
+		}
+		if w.err != nil {
+			return Ticket{}, w.err
+		}
+		return Ticket{}, ErrFull
+	}
+	switch {
+	case size == 0:
+		return Ticket{}, nil
+	case paid:
+	case l.queued() == 0 || class == Urgent:
+		if !budget.take(size, tierOf(class)) {
+			return Ticket{}, ErrBudget
+		}
+	case !w.payFromCredit(size) && !budget.take(size, backlogTier):
+		l.starved = true
+		l.changed.fire()
+		return Ticket{}, ErrFull
+	}
+	if !l.ready() {
+		w.wake(class)
+	}
+	l.push(parts, size)
+	if l.queued() >= w.high {
+		l.gauge(w.high)
+	}
+	return Ticket{w: w, end: l.put, size: size, class: class}, nil
+}
+
+// payFromCredit spares a run of small messages a visit each to the shared budget.
+func (w *Writer) payFromCredit(size int) bool {
+	const advance, small = 4 << 10, 256
+	if size > w.credit {
+		if size > small || !w.conn.link.budget.take(advance, backlogTier) {
+			return false
+		}
+		w.credit += advance
+	}
+	w.credit -= size
+	return true
+}
+
+// Writable reports whether a class is below its watermarks, with a channel that is
+// closed when that next changes. A class stops being writable at the high mark, and
+// starts again at the low one. A failed writer is writable, so that a paused producer
+// goes on to find the error.
+func (w *Writer) Writable(class Class) (writable bool, changed <-chan struct{}) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !class.valid() {
+		return true, nil
+	}
+	l := &w.lanes[class.index()]
+	return w.err != nil || l.writable(), l.changed.wait()
+}
