@@ -12,11 +12,8 @@ import (
 
 func main() {
 	if spec := os.Getenv(senderVariable); spec != "" {
-		if err := runSender(spec); err != nil {
-			fmt.Fprintln(os.Stderr, "sender:", err)
-			os.Exit(1)
-		}
-		return
+		fmt.Fprintln(os.Stderr, "sender:", runSender(spec))
+		os.Exit(1)
 	}
 	measure.Main(func(quick bool) ([]measure.Case, error) {
 		return slices.Concat(

@@ -28,6 +28,7 @@ type senderSpec struct {
 	Messages int
 }
 
+// runSender returns only if it fails.
 func runSender(encoded string) error {
 	var spec senderSpec
 	if err := json.Unmarshal([]byte(encoded), &spec); err != nil {
