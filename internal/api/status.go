@@ -5,8 +5,81 @@ import "fmt"
 // Status answers GET /v1/status. Counts are of events and last as long as the
 // data directory; rates are events a second over the last few seconds.
 type Status struct {
-	Bottleneck string                  `json:"bottleneck"`
-	Streams    map[string]StreamStatus `json:"streams"`
+	// Bottleneck says in a sentence what most needs attention, and BottleneckAt
+	// where that is. It is nil if nothing does.
+	Bottleneck   string `json:"bottleneck"`
+	BottleneckAt *Place `json:"bottleneck_at"`
+	// Alerts are those firing now, the gravest first.
+	Alerts  []Alert                 `json:"alerts"`
+	Link    LinkStatus              `json:"link"`
+	Streams map[string]StreamStatus `json:"streams"`
+}
+
+// A Place is where a bottleneck is. With only a stream it is that stream's buffer,
+// and with no stream it is the link.
+type Place struct {
+	Kind   Kind   `json:"kind"`
+	Stream string `json:"stream,omitempty"`
+	Sink   string `json:"sink,omitempty"`
+	Source string `json:"source,omitempty"`
+	// Reader is the address of a slow reader.
+	Reader string `json:"reader,omitempty"`
+}
+
+// A Kind is a cause of a bottleneck.
+type Kind string
+
+// The kinds of bottleneck. A buffer that is full because of a sink has that sink's kind.
+const (
+	SinkCatchingUp Kind = "sink_catching_up"
+	SinkSlow       Kind = "sink_slow"
+	SinkBusy       Kind = "sink_busy"
+	SinkDown       Kind = "sink_down"
+	KeyStuck       Kind = "key_stuck"
+	SourceDown     Kind = "source_down"
+	DiskFull       Kind = "disk_full"
+	BufferFailing  Kind = "buffer_failing"
+	LinkSaturated  Kind = "link_saturated"
+	ReaderSlow     Kind = "reader_slow"
+)
+
+// An Alert is a rule that is firing for a stream, or for one of its sinks.
+type Alert struct {
+	// Name is the rule's in the Prometheus rules file.
+	Name     string   `json:"name"`
+	Severity Severity `json:"severity"`
+	Stream   string   `json:"stream"`
+	Sink     string   `json:"sink,omitempty"`
+	Sentence string   `json:"sentence"`
+}
+
+// Severity says how soon an alert needs attention.
+type Severity string
+
+// The severities, gravest first.
+const (
+	Critical Severity = "critical"
+	Warning  Severity = "warning"
+	Info     Severity = "info"
+)
+
+// LinkStatus describes the way out to readers and to other relays.
+type LinkStatus struct {
+	// Rate is the limit in bytes a second, set or discovered, or zero while there is none.
+	Rate float64 `json:"rate"`
+	// Saturated says that all of it is in use.
+	Saturated bool `json:"saturated"`
+	// SlowReaders are the slowest few that keep the relay waiting, the slowest first.
+	SlowReaders []SlowReader `json:"slow_readers"`
+}
+
+// A SlowReader is a subscriber, or a client of a listing, that takes events more
+// slowly than the relay has them to give.
+type SlowReader struct {
+	Address string `json:"address"`
+	Stream  string `json:"stream"`
+	// Seconds is how long the relay has spent most of its time waiting for it.
+	Seconds float64 `json:"seconds"`
 }
 
 // StreamStatus accounts for a stream. For each of its sinks,
@@ -29,6 +102,10 @@ type StreamStatus struct {
 
 	BufferBytes    int64 `json:"buffer_bytes"`
 	BufferMaxBytes int64 `json:"buffer_max_bytes"`
+	// BacklogBytes is the part of BufferBytes that some sink still needs. The rest gives way.
+	BacklogBytes int64 `json:"backlog_bytes"`
+	// FillSeconds is when the backlog will fill the buffer, or nil if it is not growing.
+	FillSeconds *float64 `json:"fill_seconds"`
 	// Blocked is why the stream is not taking events, if it is not.
 	Blocked string `json:"blocked,omitempty"`
 
@@ -71,7 +148,14 @@ type SinkStatus struct {
 	Rate      float64 `json:"rate"`
 	// DrainSeconds is when the backlog will be gone, or nil if it is not shrinking.
 	DrainSeconds *float64 `json:"drain_seconds"`
-	Concurrency  int      `json:"concurrency"`
+	// Latency is that of its writes in the last minute, or nil if none has ended.
+	Latency *Latency `json:"latency"`
+
+	// These are its limits now: writes at once, events in a write, and events a
+	// second, which is zero while there is none.
+	Concurrency int     `json:"concurrency"`
+	Batch       int     `json:"batch"`
+	RateLimit   float64 `json:"rate_limit"`
 
 	Blocker   *Blocker `json:"blocker,omitempty"`
 	StuckKeys int      `json:"stuck_keys"`
@@ -79,6 +163,12 @@ type SinkStatus struct {
 	// Unmapped counts, for each field that has no column, the events that had it
 	// since the relay started.
 	Unmapped map[string]uint64 `json:"unmapped_fields,omitempty"`
+}
+
+// Latency is in seconds, estimated from a histogram.
+type Latency struct {
+	P50 float64 `json:"p50"`
+	P99 float64 `json:"p99"`
 }
 
 // A Partition is a sink's place in one part of a shared buffer.
