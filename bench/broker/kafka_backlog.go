@@ -31,13 +31,18 @@ func (k *kafkaServer) close() {
 	}
 }
 
+func (k *kafkaServer) start() (err error) {
+	if k.broker == nil {
+		k.topics = map[backlog]string{}
+		k.broker, err = testenv.StartKafka()
+	}
+	return err
+}
+
 // topic returns the name of a backlog, which it writes the first time.
 func (k *kafkaServer) topic(ctx context.Context, b backlog) (name string, err error) {
-	if k.broker == nil {
-		if k.broker, err = testenv.StartKafka(); err != nil {
-			return "", err
-		}
-		k.topics = map[backlog]string{}
+	if err := k.start(); err != nil {
+		return "", err
 	}
 	if name, written := k.topics[b]; written {
 		return name, nil

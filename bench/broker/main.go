@@ -9,10 +9,10 @@ func main() {
 	var rabbit rabbitServer
 	defer rabbit.close()
 	measure.Main(func(quick bool) ([]measure.Case, error) {
-		return []measure.Case{
+		return append([]measure.Case{
 			kafka.keyedCase(quick),
 			kafka.rawCase(quick),
 			rabbit.drainCase(quick),
-		}, nil
+		}, kafka.bufferCases(quick)...), nil
 	})
 }

@@ -155,7 +155,9 @@ streams:
 	SameList(t, "records", copied, values)
 	SameList(t, "rows", p.delivered("s"), values)
 	SameList(t, "tail", strings.Split(p.weir(nil, "tail", "s").stdout, "\n"), []string{`{"n": 1}`, `{"n":2}`, `{"text":"plain text"}`, `{"base64":"/wAKIGJpbmFyeQ=="}`, `{"n": 1}`, ""})
-	Eventually(t, "the lag is gone", func() bool { return strings.Contains(p.weir(nil, "status").stdout, "is ok, with 5 received and a lag of 0") })
+	Eventually(t, "the lag is gone", func() bool {
+		return strings.Contains(p.weir(nil, "status").stdout, "is ok, with 5 received and a lag of 0")
+	})
 
 	// A new group delivers everything again.
 	p.kill()

@@ -39,7 +39,7 @@ type BufferConfig struct {
 // after it is stored. One that is repeated sooner is stored twice, with the same IDs.
 type Buffer struct {
 	cfg      BufferConfig
-	cluster  *inspector
+	cluster  inspector
 	appends  chan *appending
 	receipts receipts
 
@@ -77,14 +77,12 @@ func NewBuffer(cfg BufferConfig) (*Buffer, error) {
 	}
 	b := &Buffer{cfg: cfg, appends: make(chan *appending), receipts: receipts{loaded: make(chan struct{})}}
 	b.stats.Ends = map[int32]uint64{}
-	if b.cluster, err = NewSource(cfg.reader("name")); err != nil {
-		return nil, err
+	if err := b.cluster.init(cfg.Cluster); err != nil {
+		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	b.life, b.stop = context.WithCancel(context.Background())
 	return b, nil
 }
-
-type inspector = Source
 
 func (c BufferConfig) reader(name string) SourceConfig {
 	// The name is not last, since a group's may not end as its seeks' does.
@@ -132,11 +130,11 @@ func (b *Buffer) update(change func()) {
 }
 
 // Close finishes the transaction under way, and fails the appends that are waiting.
-func (b *Buffer) Close() error {
+func (b *Buffer) Close() (err error) {
 	b.started.Do(func() {})
 	b.stop()
 	b.jobs.Wait()
-	err := b.cluster.Close()
+	b.cluster.client.Close()
 	for _, l := range b.letters {
 		err = errors.Join(err, l.sink.Close())
 	}

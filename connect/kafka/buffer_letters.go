@@ -110,7 +110,7 @@ func (b *Buffer) countLetters() {
 func (l *Letters) span(ctx context.Context) (held span, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	cluster := l.buffer.cluster
+	cluster := &l.buffer.cluster
 	topic, err := describeTopic(ctx, cluster.client, l.topic)
 	if err == nil {
 		var starts, ends map[int32]int64
@@ -214,4 +214,3 @@ func (t *taking) Fetch(ctx context.Context, limit weir.Size) (_ weir.Run, err er
 func (t *taking) Commit(ctx context.Context, progress weir.Progress) error {
 	return t.deleteBefore(ctx, int64(progress.Next))
 }
-

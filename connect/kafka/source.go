@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/weirflow/weir"
 )
 
@@ -26,9 +24,8 @@ var ErrPositionLost = errors.New("position lost")
 // pass those methods on.
 type Source struct {
 	cfg SourceConfig
-	// client makes every request but those of membership, which have their own.
-	client *kgo.Client
-	link   link
+	// Its client makes every request but those of membership, which have their own.
+	inspector
 	life   context.Context
 	stop   context.CancelFunc
 	jobs   sync.WaitGroup
@@ -69,7 +66,8 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 		cfg: cfg, review: make(chan struct{}, 1), reading: make(turn, 1), offsets: make(turn, 1), metadataLimit: defaultMetadataLimit,
 		feeds: map[int32]*feed{}, pullers: map[int32]error{}, known: map[int32]position{}, ends: map[int32]int64{},
 	}
-	if s.client, err = cfg.Cluster.client(kgo.RetryTimeout(requestTimeout/2), kgo.WithHooks(&s.link)); err != nil {
+	s.uncommitted = cfg.ReadUncommitted
+	if err := s.init(cfg.Cluster); err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	s.life, s.stop = context.WithCancel(context.Background())

@@ -51,11 +51,25 @@ func describeTopic(ctx context.Context, client *kgo.Client, name string) (layout
 // mark is what a position knows the topic by.
 func (l layout) mark() uint64 { return binary.BigEndian.Uint64(l.id[:]) }
 
+// An inspector asks the cluster about topics.
+type inspector struct {
+	client *kgo.Client
+	link   link
+	// uncommitted puts a partition's end after its open transactions.
+	uncommitted bool
+}
+
+// init touches no network.
+func (in *inspector) init(cluster Cluster) (err error) {
+	in.client, err = cluster.client(kgo.RetryTimeout(requestTimeout/2), kgo.WithHooks(&in.link))
+	return err
+}
+
 // locate returns a place's offset in each partition. With an error, it returns those
 // that it could find.
-func (s *Source) locate(ctx context.Context, topic layout, place Start) (map[int32]int64, error) {
+func (in *inspector) locate(ctx context.Context, topic layout, place Start) (map[int32]int64, error) {
 	var (
-		admin   = kadm.NewClient(s.client)
+		admin   = kadm.NewClient(in.client)
 		offsets = map[int32]int64{}
 		listed  kadm.ListedOffsets
 		err     error
@@ -72,7 +86,7 @@ func (s *Source) locate(ctx context.Context, topic layout, place Start) (map[int
 		listed, err = admin.ListStartOffsets(ctx, topic.name)
 	case place.kind == startTime:
 		listed, err = admin.ListOffsetsAfterMilli(ctx, place.at, topic.name)
-	case s.cfg.ReadUncommitted:
+	case in.uncommitted:
 		listed, err = admin.ListEndOffsets(ctx, topic.name)
 	default:
 		listed, err = admin.ListCommittedOffsets(ctx, topic.name)
@@ -85,4 +99,15 @@ func (s *Source) locate(ctx context.Context, topic layout, place Start) (map[int
 		}
 	}
 	return offsets, err
+}
+
+// locateRetained is locate, kept within the offsets that each partition has, and their ends.
+func (in *inspector) locateRetained(ctx context.Context, topic layout, place Start) (places, ends map[int32]int64, _ error) {
+	places, placeErr := in.locate(ctx, topic, place)
+	starts, startErr := in.locate(ctx, topic, Earliest())
+	ends, endErr := in.locate(ctx, topic, Latest())
+	for partition, at := range places {
+		places[partition] = min(max(at, starts[partition]), ends[partition])
+	}
+	return places, ends, cmp.Or(placeErr, startErr, endErr)
 }

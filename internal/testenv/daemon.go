@@ -66,6 +66,9 @@ func (d *Daemon) Start() error {
 	}
 }
 
+// Pid is that of the server's process.
+func (d *Daemon) Pid() int { return d.process.Pid }
+
 // Signal sends the server a signal, to freeze or thaw it for example.
 func (d *Daemon) Signal(signal os.Signal) error { return d.process.Signal(signal) }
 

@@ -66,6 +66,9 @@ func (s *Server) Await(ctx context.Context, check func() error) error {
 	}
 }
 
+// Pid is that of the process.
+func (s *Server) Pid() int { return s.process.Pid }
+
 // Kill is kill -9. It may be called again.
 func (s *Server) Kill() {
 	_ = s.process.Kill()

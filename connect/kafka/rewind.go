@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 )
 
@@ -57,15 +56,4 @@ func (s *Source) move(ctx context.Context, to Start, choose func(at, place, end 
 		return nil
 	}
 	return s.seek(ctx, topic, places)
-}
-
-// locateRetained is locate, kept within the offsets that each partition has, and their ends.
-func (s *Source) locateRetained(ctx context.Context, topic layout, place Start) (places, ends map[int32]int64, _ error) {
-	places, placeErr := s.locate(ctx, topic, place)
-	starts, startErr := s.locate(ctx, topic, Earliest())
-	ends, endErr := s.locate(ctx, topic, Latest())
-	for partition, at := range places {
-		places[partition] = min(max(at, starts[partition]), ends[partition])
-	}
-	return places, ends, cmp.Or(placeErr, startErr, endErr)
 }

@@ -1,0 +1,112 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weirflow/weir"
+	. "github.com/weirflow/weir/internal/testenv"
+)
+
+func (s *stage) buffer() *Buffer {
+	b := Must(NewBuffer(BufferConfig{Cluster: s.cluster, Topic: s.topic}))
+	s.t.Cleanup(func() { b.Close() })
+	return b
+}
+
+// insist repeats a batch while the answer is busy, as it may be from a broker under load.
+func (s *stage) insist(b *Buffer, batch weir.Batch) (receipt weir.Receipt, err error) {
+	Eventually(s.t, "the buffer answers", func() bool {
+		receipt, err = b.Append(s.t.Context(), batch)
+		_, busy := weir.RetryAfter(err)
+		return !busy
+	})
+	return receipt, err
+}
+
+func (s *stage) stored(b *Buffer) (all []weir.Message) {
+	for msgs, err := range b.Messages(s.t.Context(), Earliest(), false) {
+		all = append(all, Must(msgs, err)...)
+	}
+	return all
+}
+
+func keyedBatch(producer string, count, size int) weir.Batch {
+	msgs := make([]weir.Message, count)
+	for i := range msgs {
+		msgs[i] = weir.Message{Key: fmt.Append(nil, i), Body: []byte(strings.Repeat("x", size))}
+	}
+	batch := weir.BatchOf(msgs...)
+	batch.Producer = producer
+	return batch
+}
+
+func TestABatchThatFailsHalfWayLeavesNothingInABuffer(t *testing.T) {
+	s := newStage(t, 3)
+	b := s.buffer()
+	Must(s.insist(b, keyedBatch("first", 1, 1)))
+
+	// It is larger than the client holds, so part of it has reached the broker.
+	whole, passes := keyedBatch("failing", 100, 100<<10), 0
+	failing := whole
+	failing.Messages = func(yield func(weir.Message, error) bool) {
+		if whole.Messages(yield); passes > 0 {
+			yield(weir.Message{}, errors.New("the disk broke"))
+		}
+		passes++
+	}
+	_, err := b.Append(t.Context(), failing)
+	Contains(t, fmt.Sprint(err), "the disk broke")
+	tooLarge := weir.BatchOf(weir.Message{}, weir.Message{Body: make([]byte, 2<<20)})
+	_, err = s.insist(b, tooLarge)
+	Equal(t, "too large", errors.Is(err, weir.ErrTooLarge), true)
+	Equal(t, "messages", len(s.stored(b)), 1)
+
+	Equal(t, "receipt of the retry", Must(s.insist(b, whole)), weir.Receipt{Stored: 100})
+	Eventually(t, "the retry can be read", func() bool { return len(s.stored(b)) == 101 })
+}
+
+func TestABatchThatOutrunsItsReceiptKeepsItsIDs(t *testing.T) {
+	s := newStage(t, 1)
+	b := s.buffer()
+	forget := func() {
+		b.receipts.mu.Lock()
+		defer b.receipts.mu.Unlock()
+		clear(b.receipts.newer)
+	}
+	Must(s.insist(b, keyedBatch("p", 2, 1)))
+	Equal(t, "receipt", Must(s.insist(b, keyedBatch("p", 2, 1))), weir.Receipt{Stored: 2, Repeat: true})
+	for _, size := range []int{1, 2} {
+		Eventually(t, "the batch is stored again", func() bool {
+			forget()
+			receipt, err := s.insist(b, keyedBatch("p", 2, size))
+			return err == nil && !receipt.Repeat
+		})
+	}
+	var ids []weir.ID
+	Eventually(t, "all can be read", func() bool {
+		ids = nil
+		for _, m := range s.stored(b) {
+			ids = append(ids, m.ID)
+		}
+		return len(ids) == 6
+	})
+	SameList(t, "IDs of the repeat", ids[2:4], ids[:2])
+	Equal(t, "other messages have other IDs", ids[0] != ids[1] && ids[0] != ids[4], true)
+}
+
+func TestABufferRefusesATopicThatWouldLoseMessages(t *testing.T) {
+	s := newStage(t, 1, "cleanup.policy=compact")
+	b := s.buffer()
+	Eventually(t, "the buffer says why", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		_, err := b.Append(ctx, keyedBatch("", 1, 1))
+		_, busy := weir.RetryAfter(err)
+		return busy && strings.Contains(err.Error(), "it is compacted")
+	})
+}
