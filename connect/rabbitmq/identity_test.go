@@ -106,6 +106,8 @@ func TestALostAcknowledgementIsKnownByWhatFollows(t *testing.T) {
 	eachType(t, func(f *fixture) {
 		f.publish(append(slices.Repeat([]string{"tick"}, 40), "anchor")...)
 		p := f.process()
+		// A consumer that was replaced could pass for another's, were this test slow.
+		p.Source = f.source(rabbitmq.SourceConfig{URL: p.proxy.URL, Dir: p.dir, Prefetch: 50})
 		first := p.loseAcks(41, 40)
 		p.crash()
 		f.awaitIdle(41)

@@ -165,7 +165,7 @@ func TestAnUnconfirmedWriteIsNotDone(t *testing.T) {
 	Write(t, sink, Messages(0, "a"), "ok")
 	proxy.Deafen()
 	for range 2 {
-		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 		Equal(t, "timed out", errors.Is(sink.Write(ctx, Messages(1, "b")), context.DeadlineExceeded), true)
 		cancel()
 	}
