@@ -25,7 +25,7 @@ type Config[K comparable, V any] struct {
 	KeyCodec cache.Codec[K]
 
 	// MaxBytes bounds the memory of unflushed writes (64 MiB). Each counts for its
-	// value, twice its key, and 256 bytes.
+	// value, twice its key, and 320 bytes.
 	MaxBytes int
 	// Linger is how long writes gather before a flush (500 ms; negative for not at
 	// all). Longer spares the database more writes of the same key.

@@ -47,7 +47,9 @@ func play(c *behind.Cache[int64, int64]) {
 			for score := Must(c.GetMany(context.Background(), []int64{id}))[id]; ; {
 				Must(fmt.Println(id, score))
 				score++
-				Must(0, c.Set(context.Background(), id, score))
+				// No later write can make up for the loss of one to the trail.
+				trail := -(score*players + id)
+				Must(0, c.Apply(context.Background(), []cache.Write[int64, int64]{{Key: id, Value: score}, {Key: trail, Value: score}}))
 			}
 		}()
 	}
@@ -63,7 +65,7 @@ func TestKillingTheProcessLosesNothing(t *testing.T) {
 		player.Env, player.Stderr = append(os.Environ(), "WEIR_TEST_SCORES="+server.URL), os.Stderr
 		lines := bufio.NewScanner(Must(player.StdoutPipe()))
 		Equal(t, "Start", player.Start(), nil)
-		n, end := 0, 2000+3001*round
+		n, end := 0, 1000+1501*round
 		for ; lines.Scan(); n++ {
 			var id, score int64
 			Must(fmt.Sscan(lines.Text(), &id, &score))
@@ -92,7 +94,8 @@ func TestKillingTheProcessLosesNothing(t *testing.T) {
 	Equal(t, "Flush", c.Store.Flush(t.Context()), nil)
 	for id, score := range acknowledged {
 		Equal(t, fmt.Sprint("player ", id, " has ", score), server.Rows(t, fmt.Sprintf(
-			`SELECT score - %d IN (0, 1) FROM scores WHERE id = %d`, score, id)), []string{"true"})
+			`SELECT score - %[1]d IN (0, 1), score = (SELECT count(*) FROM scores WHERE id < 0 AND -id %% %[3]d = %[2]d)
+			FROM scores WHERE id = %[2]d`, score, id, players)), []string{"true|true"})
 	}
 	Equal(t, "setbacks", server.Rows(t, `SELECT * FROM setbacks`), nil)
 

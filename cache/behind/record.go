@@ -31,7 +31,7 @@ const (
 	headerSize    = 2
 	referenceSize = headerSize + 8
 	// overhead is the memory of a write besides its bytes, if it is its key's only one.
-	overhead = 256
+	overhead = 320
 )
 
 var errMalformed = errors.New("the record is malformed")
@@ -81,12 +81,13 @@ func (c coder[K, V]) encode(w cache.Write[K, V]) (record[K], error) {
 	if err != nil {
 		return record[K]{}, fmt.Errorf("encode a key: %w", err)
 	}
-	// After a restart it would be another key's write.
-	if back, err := c.keys.Decode(name); err != nil || back != w.Key {
+	// The copy is kept, as the caller's key may be part of a larger string.
+	key, err := c.keys.Decode(name)
+	if err != nil || key != w.Key {
 		return record[K]{}, fmt.Errorf("a key of type %T does not survive being encoded: set Config.KeyCodec", w.Key)
 	}
 	if w.Delete {
-		return record[K]{w.Key, name, []byte{format, kindDelete}}, nil
+		return record[K]{key, name, []byte{format, kindDelete}}, nil
 	}
 	value, err := c.values.Encode(w.Value)
 	if err != nil {
@@ -96,7 +97,7 @@ func (c coder[K, V]) encode(w cache.Write[K, V]) (record[K], error) {
 	if size, most := len(name)+len(value), journal.MaxMessageBytes-2*maxCause; size > most {
 		return record[K]{}, fmt.Errorf("%w: a key and its value have %d bytes, and the limit is %d", weir.ErrTooLarge, size, most)
 	}
-	return record[K]{w.Key, name, slices.Concat([]byte{format, kindSet}, value)}, nil
+	return record[K]{key, name, slices.Concat([]byte{format, kindSet}, value)}, nil
 }
 
 func (c coder[K, V]) decode(r record[K]) (w cache.Write[K, V], err error) {
