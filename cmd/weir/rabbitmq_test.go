@@ -35,10 +35,10 @@ streams:
     sources:
       in: {type: rabbitmq, url: "%[1]s", queue: in}
     sinks:
-      out: {type: rabbitmq, url: "%[1]s", queue: through, queue_type: quorum}
+      out: {type: rabbitmq, url: "%[1]s", queue: through}
   second:
     sources:
-      in: {type: rabbitmq, url: "%[1]s", queue: through, queue_type: quorum}`, rabbit.URL)).start()
+      in: {type: rabbitmq, url: "%[1]s", queue: through}`, rabbit.URL)).start()
 	arrived := func(least uint64) {
 		p.AwaitSink("second", "default", func(s api.SinkStatus) bool { return s.Delivered >= least })
 	}
