@@ -42,6 +42,8 @@ type ClientConfig struct {
 	Backoff limit.Backoff
 }
 
+const maxWindow = 512 << 20
+
 func (cfg *ClientConfig) complete() (err error) {
 	host, port, err := net.SplitHostPort(cfg.Address)
 	switch {
@@ -49,8 +51,10 @@ func (cfg *ClientConfig) complete() (err error) {
 		return errors.New("the address must be a host and a port, such as 127.0.0.1:7471") // It may be a URL with a secret.
 	case len(cfg.Token) > maxToken:
 		return fmt.Errorf("the token may have at most %d bytes", maxToken)
-	case cfg.Window < 0 || min(cfg.Timeout, cfg.Backoff.Initial, cfg.Backoff.Max) < 0:
-		return errors.New("none of Window, Timeout and Backoff may be negative")
+	case cfg.Window < 0 || cfg.Window > maxWindow:
+		return fmt.Errorf("the Window is %d bytes and must be 0 to %d", cfg.Window, maxWindow)
+	case min(cfg.Timeout, cfg.Backoff.Initial, cfg.Backoff.Max) < 0:
+		return errors.New("neither Timeout nor Backoff may be negative")
 	}
 	if cfg.TLS != nil {
 		cfg.TLS = cfg.TLS.Clone()

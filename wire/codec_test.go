@@ -32,6 +32,7 @@ func TestBytesOfVersion1(t *testing.T) {
 	plain := appendRecord(nil, &weir.Message{Body: []byte("{}")})
 	for want, got := range map[string][]byte{
 		"01 00000000 0300 01 7077":          (&frame{kind: kindHello, numbers: numbers{version}, tail: []byte("pw")}).appendTo(nil),
+		"02 00000000 0700 01 b0ea01 80ff6f": (&frame{kind: kindWelcome, numbers: numbers{version, 30_000, 1_834_880}}).appendTo(nil),
 		"06 01000000 0600 00 04 00027b7d":   (&frame{kind: kindPublish, channel: 1, numbers: numbers{0, 4}, tail: plain}).appendTo(nil),
 		"08 01000000 0600 00 ac02 01 00 00": (&frame{kind: kindAck, channel: 1, numbers: numbers{0, 300, 1}}).appendTo(nil),
 		"0d 01000000 0600 e807 e807 00 78":  ending(1, weir.Busy(time.Second, errors.New("x"))).appendTo(nil),

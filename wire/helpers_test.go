@@ -154,8 +154,8 @@ func (a appender) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, e
 	hook := a.hook
 	a.mu.Unlock()
 	store := func() (weir.Receipt, error) {
-		for m := range batch.Messages {
-			if isBad(m) {
+		for m, err := range batch.Messages {
+			if isBad(Must(m, err)) {
 				return weir.Receipt{}, weir.Reject(errors.New("a bad event"))
 			}
 		}

@@ -23,8 +23,8 @@ func TestStalledStreamHoldsBackNoOther(t *testing.T) {
 			var results []<-chan error
 			for range 6 {
 				p := Must(c.Producer(stalled, priorities[stalled]))
-				for range 6 {
-					results = append(results, publishing(t.Context(), p, sized(100_000)))
+				for range 3 {
+					results = append(results, publishing(t.Context(), p, sized(300_000)))
 				}
 			}
 			time.Sleep(time.Second)
@@ -108,6 +108,24 @@ func TestHigherPriorityIsSentFirst(t *testing.T) {
 		Write(t, Must(c.Producer("low", priorities["low"])), messages("a"), "busy")
 		if took := time.Since(start); took > 10*time.Millisecond {
 			t.Errorf("BUSY took %v on a full link", took)
+		}
+	})
+}
+
+func TestEqualsShareAFullLink(t *testing.T) {
+	stream := &endless{size: 2000}
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, wire.ServerConfig{Subscribe: stream.from, Link: Must(link.New(link.Config{Rate: slowRate}))})
+		c := s.client(wire.ClientConfig{})
+		var counts [4]atomic.Int64
+		for n := range counts {
+			flow.Consume(t.Context(), c.Subscribe("s", 0), func(context.Context, weir.Message) error { counts[n].Add(1); return nil })
+		}
+		time.Sleep(time.Second)
+		for n := range counts {
+			if got := counts[n].Load(); got < 90 {
+				t.Errorf("subscriber %d got %d messages of about 500", n, got)
+			}
 		}
 	})
 }

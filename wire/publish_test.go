@@ -92,8 +92,8 @@ func namingFaults(_ context.Context, _ string, batch weir.Batch, store func() (w
 		return receipt, err
 	}
 	var outcomes weir.Outcomes
-	for m := range batch.Messages {
-		if outcomes = append(outcomes, nil); isBad(m) {
+	for m, unreadable := range batch.Messages {
+		if outcomes = append(outcomes, nil); isBad(Must(m, unreadable)) {
 			outcomes[len(outcomes)-1] = err
 		}
 	}
@@ -175,12 +175,12 @@ func TestCallerWhoLeavesWhileBusyIsNotStored(t *testing.T) {
 
 func TestCallerWhoLeavesInFlightIsInDoubt(t *testing.T) {
 	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
-		resume, p, m := s.stall("s"), s.producer("s"), message("mine")
+		s.failWith(errors.New("I/O error"))
+		p, m := s.producer("s"), message("mine")
 		_, err := p.Publish(within(t, time.Second), m)
 		is(t, err, wire.ErrInDoubt, context.DeadlineExceeded)
 		copy(m.Body, "used") // The bytes are the caller's again.
-		s.cut()
-		resume()
+		s.failWith(nil)
 		Must(p.Publish(t.Context(), message("next")))
 		Equal(t, "stored", s.stored("s"), []string{"mine", "next"})
 	})

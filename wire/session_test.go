@@ -46,7 +46,10 @@ func (counter) Append(_ context.Context, batch weir.Batch) (receipt weir.Receipt
 
 func (counter) read(_ context.Context, _ string, from uint64) iter.Seq2[weir.Message, error] {
 	return func(yield func(weir.Message, error) bool) {
-		for n := from; n < 100 && yield(weir.Message{Offset: n, Body: []byte("12345678")}, nil); n++ {
+		for n := from; n < 100; n++ {
+			if !yield(weir.Message{Offset: n, Body: []byte("12345678")}, nil) {
+				return
+			}
 		}
 	}
 }
@@ -136,7 +139,7 @@ func TestServerKeepsWithinCredit(t *testing.T) {
 func FuzzServer(f *testing.F) {
 	f.Add(spell(openFrame, publishFrame(4, "\x00\x02"), frame{kind: kindMore, channel: 1, tail: []byte("{}")}, frame{kind: kindCancel, channel: 1}))
 	f.Add(spell(subscribeFrame, frame{kind: kindRequest, channel: 2, numbers: numbers{3, 100}}, pingFrame))
-	f.Fuzz(func(t *testing.T, said []byte) { converse(t, append(spell(helloFrame), said...)) })
+	f.Fuzz(func(t *testing.T, said []byte) { _, _ = converse(t, append(spell(helloFrame), said...)) })
 }
 
 // Whatever a server says, the client neither panics nor hangs.

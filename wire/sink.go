@@ -22,7 +22,7 @@ func (p *Producer) Write(ctx context.Context, msgs []weir.Message) error {
 	if err != nil {
 		return p.fail(err)
 	}
-	return p.endWrite(entries, p.await(ctx, &c))
+	return p.endWrite(msgs, entries, p.await(ctx, &c))
 }
 
 func (p *Producer) beginWrite(ctx context.Context, c *call, msgs []weir.Message) ([]*entry, error) {
@@ -65,24 +65,27 @@ func withRetryAfter(err error, wait time.Duration) error {
 	return err
 }
 
-// endWrite returns a write's result. Entries that are not settled get cause.
-func (p *Producer) endWrite(entries []*entry, cause error) error {
+// endWrite returns a write's result. From the first entry that is not settled on,
+// all get cause, and what is known of them is kept for the next write: a caller
+// that keeps order may repeat everything behind a failure.
+func (p *Producer) endWrite(msgs []weir.Message, entries []*entry, cause error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !slices.ContainsFunc(entries, func(e *entry) bool { return e.state != settled || e.err != nil }) {
 		return nil
 	}
 	cause = p.fail(cause)
-	outcomes, answered := make(weir.Outcomes, len(entries)), false
+	outcomes, answered, interrupted := make(weir.Outcomes, len(entries)), false, false
 	for i, e := range entries {
-		if e.state == settled {
+		id := msgs[i].ID
+		if e.state == settled && (!interrupted || id == weir.ID{}) {
 			outcomes[i], answered = p.fail(e.err), true
 			continue
 		}
-		if withdrawn := p.outbox.leave(e); !withdrawn {
-			p.unclaimed.keep(e)
+		if e.state == settled || !p.outbox.leave(e) {
+			p.unclaimed.keep(id, e)
 		}
-		outcomes[i] = cause
+		outcomes[i], interrupted = cause, true
 	}
 	if !answered || len(outcomes) == 1 {
 		return outcomes[0]
@@ -95,14 +98,14 @@ func (p *Producer) endWrite(entries []*entry, cause error) error {
 // followed as can be in flight at once.
 type unclaimed struct{ recent, older map[weir.ID]*entry }
 
-func (u *unclaimed) keep(e *entry) {
-	if e.message.ID == (weir.ID{}) {
+func (u *unclaimed) keep(id weir.ID, e *entry) {
+	if id == (weir.ID{}) {
 		return
 	}
 	if u.recent == nil || len(u.recent) == maxUnacked*maxBatchCount {
 		u.recent, u.older = map[weir.ID]*entry{}, u.recent
 	}
-	u.recent[e.message.ID] = e
+	u.recent[id] = e
 }
 
 func (u *unclaimed) claim(id weir.ID) *entry {

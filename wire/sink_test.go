@@ -86,6 +86,22 @@ func TestRepeatedWriteIsStoredOnce(t *testing.T) {
 	}
 }
 
+// Were the second reported as done, a caller could still repeat it behind the first.
+func TestNothingIsAnsweredBehindAFailure(t *testing.T) {
+	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
+		p, msgs := s.producer("s"), Messages(0, "bad", "b")
+		s.loseAnswer()
+		Write(t, p, msgs[1:], "outage")
+		time.Sleep(time.Second)
+		s.failWith(weir.Busy(time.Second, journal.ErrFull))
+		Write(t, p, msgs, "busy")
+		s.failWith(nil)
+		time.Sleep(time.Minute)
+		Write(t, p, msgs, "[rejected ok]")
+		Equal(t, "stored", s.stored("s"), []string{"b"})
+	})
+}
+
 func TestBusyThatHidesACommit(t *testing.T) {
 	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
 		s.onAppend(func(_ context.Context, _ string, _ weir.Batch, store func() (weir.Receipt, error)) (weir.Receipt, error) {
@@ -248,8 +264,8 @@ func TestForwardingUnderEveryFault(t *testing.T) {
 
 			checkEach(t, s.stored("s"), want)
 			Equal(t, "dead letters", dead.Stats().Next, bad)
-			for m := range s.stream("s").Messages(0) {
-				Equal(t, "the message of its ID", m.Body, msgs[m.ID.Offset].Body)
+			for m, err := range s.stream("s").Messages(0) {
+				Equal(t, "the message of its ID", Must(m, err).Body, msgs[m.ID.Offset].Body)
 			}
 		})
 	}
