@@ -25,6 +25,7 @@ type plan struct {
 	outcomes weir.Outcomes
 
 	writes      []write
+	unchanged   []weir.ID   // The versions that upsert had no need to write.
 	corrections []Statement // To the entries that were claimed.
 }
 
@@ -130,7 +131,7 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, writte
 			// Even a duplicate becomes the version that a late one must be later than.
 			p.corrections, known[e.ID] = append(p.corrections, g.replace(e)), e
 			if e.Digest == prior.Digest {
-				p.outcomes[i] = weir.ErrDuplicate
+				p.outcomes[i], p.unchanged = weir.ErrDuplicate, append(p.unchanged, p.msgs[i].ID)
 			} else {
 				p.writes = append(p.writes, write{index: i})
 			}
@@ -156,7 +157,9 @@ func (p *plan) passOverWritten(g *ledger, found receipts, expires int64) error {
 		}
 	}
 	p.writes = slices.DeleteFunc(p.writes, func(w write) bool { return written(p.msgs[w.index].ID) })
-	ids := make([]weir.ID, 0, len(p.writes))
+	// An unplaced version that came again, with a later time, would pass for the newest.
+	ids := slices.DeleteFunc(p.unchanged, func(id weir.ID) bool { return id.Partition != weir.Unplaced })
+	ids = slices.Grow(ids, len(p.writes))
 	for _, w := range p.writes {
 		if !w.again && p.entries[w.index].ID != "" {
 			ids = append(ids, p.msgs[w.index].ID)

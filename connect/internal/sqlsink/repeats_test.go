@@ -85,6 +85,18 @@ func retriedVersions(f *fixture, s shape) {
 	f.wantBodies(`{"v":1}`)
 }
 
+// redeliveredDuplicate has a broker send again, later, a version that changed nothing.
+func redeliveredDuplicate(f *fixture, s shape) {
+	s.Upsert = true
+	sink, msgs := f.sink(s.Config), unplaced(Messages(0, `a={"v":1}`, `a={"v":1}`, `a={"v":2}`))
+	Write(f, sink, msgs, "[ok duplicate ok]")
+	for i := range msgs {
+		msgs[i].Time = msgs[i].Time.Add(time.Minute)
+	}
+	Write(f, sink, msgs[1:], "ok")
+	f.wantBodies(`{"v":2}`)
+}
+
 func idsThatDifferInCase(f *fixture) {
 	f.exec(`CREATE TABLE t (id varchar(9), n int)`, `CREATE TABLE wide (id decimal(30), n int)`)
 	sink := f.sink(sqlsink.Config{Upsert: true, IDPath: "id"})

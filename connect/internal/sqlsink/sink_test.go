@@ -23,6 +23,7 @@ func TestSink(t *testing.T) {
 		"late versions":           onEachShape(lateVersions),
 		"unplaced messages":       onEachShape(unplacedMessages),
 		"retried versions":        onEachShape(retriedVersions),
+		"redelivered duplicate":   onEachShape(redeliveredDuplicate),
 		"ids that differ in case": idsThatDifferInCase,
 		"time as text":            timeAsText,
 		"odd text":                oddText,
