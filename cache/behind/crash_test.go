@@ -56,6 +56,17 @@ func play(c *behind.Cache[int64, int64]) {
 	select {}
 }
 
+// killWhileStalled lets checkpoints pass with a backlog that cannot be flushed.
+func killWhileStalled(t *testing.T, server *Server, player *os.Process) {
+	lock := Must(server.DB.Begin())
+	Must(lock.Exec(`LOCK TABLE scores`))
+	Eventually(t, "a flush has waited", func() bool {
+		return len(server.Rows(t, `SELECT 1 FROM pg_locks WHERE waitstart < now() - interval '0.6 s'`)) > 0
+	})
+	Equal(t, "Kill", player.Kill(), nil)
+	Equal(t, "Rollback", lock.Rollback(), nil)
+}
+
 func TestKillingTheProcessLosesNothing(t *testing.T) {
 	server, dir := Postgres(t), t.TempDir()
 	server.Exec(t, createScores)
@@ -73,7 +84,9 @@ func TestKillingTheProcessLosesNothing(t *testing.T) {
 				t.Fatalf("round %d: player %d went back from %d to %d", round, id, acknowledged[id], score)
 			}
 			acknowledged[id] = score
-			if n == end {
+			if n == end && round%2 == 0 {
+				killWhileStalled(t, server, player.Process)
+			} else if n == end {
 				Equal(t, "Kill", player.Process.Kill(), nil)
 			} else if n == end/2 && round == 3 {
 				server.Kill()
