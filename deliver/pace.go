@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -32,6 +33,7 @@ type pace struct {
 	throttle    throttle
 	batch       weir.Size
 	grown       int // full batches since the last change
+	seconds     weir.Histogram
 
 	successes uint64
 	// failures counts failed rounds in a row. Writes that overlap are one round,
@@ -64,6 +66,15 @@ func (p *pace) isDown() bool { return p.failures >= downAfter }
 // allows reports whether another write may join so many.
 func (p *pace) allows(writes int) bool { return writes < p.cfg.Concurrency && p.ceiling.allows(writes) }
 
+// rateLimit returns the most messages a second that may be written, or zero for any number.
+func (p *pace) rateLimit() float64 {
+	if p.throttle.rate == nil {
+		return p.cfg.Rate
+	}
+	found := p.throttle.rate.Stats().PerSecond * float64(p.batch.Count)
+	return min(found, cmp.Or(p.cfg.Rate, found))
+}
+
 // delay returns how long until a write of so many messages may begin.
 func (p *pace) delay(now time.Time, count int) time.Duration {
 	wait := p.throttle.delay()
@@ -89,6 +100,7 @@ func (p *pace) begin(w *write) {
 // end learns from a write, which leaves others in flight.
 func (p *pace) end(w *write, v verdict, others int) {
 	now := time.Now()
+	p.seconds.Observe(now.Sub(w.began).Seconds())
 	failed := v.failure != nil && !v.excused
 	_, busy := weir.RetryAfter(v.failure)
 	switch {

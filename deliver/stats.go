@@ -50,6 +50,10 @@ type Stats struct {
 	StuckKeys, HeldKeys int
 	// Concurrency and Batch are the limits that have been found.
 	Concurrency, Batch int
+	// Rate is the most messages a second that it will write, or zero if it has no limit.
+	Rate float64
+	// WriteSeconds has every call of the sink that has ended, well or not.
+	WriteSeconds weir.Histogram
 }
 
 // An activity is something other than a write that can fail.
@@ -82,6 +86,7 @@ func (d *Delivery) Stats() Stats {
 	s := Stats{
 		State: OK, Counts: d.counts, InFlight: d.window.used, Parked: d.stores.parked,
 		Blocker: blockerOf(d.oldestTroubled()), Concurrency: d.pace.concurrency.Stats().Limit, Batch: d.pace.batch.Count,
+		Rate: d.pace.rateLimit(), WriteSeconds: d.pace.seconds,
 	}
 	// Each finding overrides those before it, unless it is the milder.
 	find := func(state State, cause error) {

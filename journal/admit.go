@@ -16,7 +16,7 @@ var errNextGroup = errors.New("wait for the next group")
 // to wait so do those behind it, or small ones could starve a large one. Retries
 // of what is already stored need no room, and are answered wherever they stand.
 func (j *Journal) admitWaiting() {
-	held := false
+	held, noRoom := false, false
 	j.waiting = slices.DeleteFunc(j.waiting, func(p *pending) (gone bool) {
 		if p.claimed.Load() {
 			return true
@@ -37,8 +37,10 @@ func (j *Journal) admitWaiting() {
 		case errors.Is(err, errNextGroup):
 		case errors.Is(err, ErrFull):
 			j.setBlocked(ErrFull)
+			noRoom = true
 		case errors.Is(err, ErrDiskFull), disk.IsFull(err):
 			j.setBlocked(ErrDiskFull)
+			noRoom = true
 		default:
 			p.answer(weir.Receipt{}, j.failed(err))
 			return true
@@ -46,6 +48,21 @@ func (j *Journal) admitWaiting() {
 		held = true
 		return false
 	})
+	if noRoom {
+		j.countHeld()
+	}
+}
+
+// countHeld counts each append that waits for room, once.
+func (j *Journal) countHeld() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, p := range j.waiting {
+		if !p.held {
+			p.held = true
+			j.pressure.Count()
+		}
+	}
 }
 
 // checkProducer answers p if its sequence has been seen.

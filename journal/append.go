@@ -26,6 +26,8 @@ type pending struct {
 	keyed    bool          // it has a producer
 	entry    producerEntry // its counts and offset are used with or without one
 	size     int64         // at most this much on disk
+	held     bool          // it has had to wait for room
+	sizes    weir.Histogram
 
 	// The committer takes claimed to use messages, and Append takes it to give
 	// up. Whoever loses leaves the other alone.
@@ -63,6 +65,7 @@ func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, e
 		return weir.Receipt{}, weir.ErrClosed
 	}
 	j.arrivals = append(j.arrivals, p)
+	j.sizes.Add(&p.sizes)
 	j.mu.Unlock()
 	j.wakeCommitter()
 
@@ -104,6 +107,7 @@ func (p *pending) measure() (digest uint64, err error) {
 		if count++; count > math.MaxInt32 {
 			return 0, fmt.Errorf("%w: a batch has more than %d messages", weir.ErrTooLarge, math.MaxInt32)
 		}
+		p.sizes.Observe(float64(len(m.Body)))
 		records += int64(len(prefix) + len(m.Body))
 		if p.keyed {
 			_, _ = hash.Write(prefix) // Hashes do not fail.

@@ -143,7 +143,7 @@ func (j *Journal) publish(now int64) {
 	if len(j.producers.recent) == 0 && len(j.group.latest) == 0 {
 		j.head.Checkpoint = w.synced
 	}
-	j.blocked = nil
+	j.block(nil)
 	j.notifyReaders()
 }
 
@@ -160,6 +160,16 @@ func (j *Journal) failed(err error) error {
 func (j *Journal) setBlocked(why error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.block(why)
+}
+
+// block is setBlocked for one who holds mu.
+func (j *Journal) block(why error) {
+	if why != nil && j.blocked == nil {
+		j.pressure.Pause()
+	} else if why == nil && j.blocked != nil {
+		j.pressure.Resume()
+	}
 	j.blocked = why
 }
 

@@ -54,6 +54,9 @@ type Journal struct {
 	size     int64     // likewise; the sum of the segments' sizes
 	arrivals []*pending
 	blocked  error // why appends wait or fail, if they do
+	pressure weir.PressureMeter
+	sizes    weir.Histogram
+	capacity int64 // as the disk allowed when last looked at; zero before that
 	readers  map[string]*place
 	changed  chan struct{} // closed when readers should look again; nil if none waits
 }

@@ -23,6 +23,11 @@ func (j *Journal) tidy() {
 	// Whoever needs the space, messages that are kept only for replay give way.
 	// They go before the reserve is reached, so that no other stream has to wait.
 	spare, err := j.freeDisk(j.cfg.Reserve / 2)
+	if err == nil {
+		j.mu.Lock()
+		j.capacity = max(j.size+spare, 1)
+		j.mu.Unlock()
+	}
 	if len(j.waiting) == 0 && err == nil && spare > j.segmentSize && j.unreadSize()+j.segmentSize < j.cfg.MaxSize {
 		j.setBlocked(nil)
 	}
@@ -77,6 +82,18 @@ func (j *Journal) unreadSize() int64 {
 			break
 		}
 		size -= s.size
+	}
+	return size
+}
+
+// backlogBytes is unreadSize, less the share of a segment that has been read. It needs mu.
+func (j *Journal) backlogBytes() (size int64) {
+	read := j.readBefore()
+	for _, s := range slices.Backward(j.segments) {
+		if s.end <= read {
+			break
+		}
+		size += int64(float64(s.size) * float64(s.end-max(s.base, read)) / float64(s.end-s.base))
 	}
 	return size
 }

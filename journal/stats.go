@@ -1,5 +1,11 @@
 package journal
 
+import (
+	"cmp"
+
+	"github.com/weirflow/weir"
+)
+
 // Stats is a consistent snapshot of a journal. Its counts are of messages, and
 // last for the life of the directory.
 type Stats struct {
@@ -11,6 +17,13 @@ type Stats struct {
 	Dropped, Evicted uint64
 	// Size is the bytes of log on disk, out of MaxSize.
 	Size, MaxSize int64
+	// BacklogBytes is about how much of Size some reader still needs. It can grow
+	// to Capacity, which is MaxSize unless the disk will be full before that.
+	BacklogBytes, Capacity int64
+	// Pressure counts the appends that have waited for room, and the time spent Blocked.
+	Pressure weir.Pressure
+	// BodyBytes has the size of each message offered since the journal was opened.
+	BodyBytes weir.Histogram
 	// Blocked is why appends lately waited or failed: [ErrFull], [ErrDiskFull] or
 	// an I/O error. It is nil when they flow.
 	Blocked error
@@ -43,6 +56,8 @@ func (j *Journal) Stats() Stats {
 	stats := Stats{
 		First: h.First, Next: h.Synced.Offset, Dropped: h.Dropped, Evicted: h.Evicted,
 		Size: j.size, MaxSize: j.cfg.MaxSize, Blocked: j.blocked,
+		BacklogBytes: j.backlogBytes(), Capacity: min(j.cfg.MaxSize, cmp.Or(j.capacity, j.cfg.MaxSize)),
+		Pressure: j.pressure.Read(), BodyBytes: j.sizes,
 		Readers: make(map[string]ReaderStats, len(j.readers)),
 	}
 	for name, p := range j.readers {

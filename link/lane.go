@@ -110,12 +110,13 @@ func (l *lane) take(dst []byte, n int) (_ []byte, whole bool) {
 }
 
 // gauge applies the watermarks to what is queued.
-func (l *lane) gauge(high int) {
+func (l *lane) gauge(high int, pressure *pressure) {
 	was, queued := l.writable(), l.queued()
 	l.full = queued >= high || l.full && queued > high/2
 	l.starved = l.starved && queued > 0
 	if l.writable() != was {
 		l.changed.fire()
+		pressure.turn(was)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/weirflow/weir"
 )
 
 // headroom is the part of a given rate that is used. The rest lets a queue drain.
@@ -14,12 +16,13 @@ const headroom = 0.98
 // A Link is the outbound network path that connections share. A process usually
 // has one.
 type Link struct {
-	cfg     Config
-	born    time.Time
-	out, in *shaper
-	budget  budget
-	monitor monitor
-	evicted atomic.Uint64
+	cfg      Config
+	born     time.Time
+	out, in  *shaper
+	budget   budget
+	monitor  monitor
+	evicted  atomic.Uint64
+	pressure pressure
 }
 
 // New returns a link with no connections.
@@ -52,11 +55,15 @@ type Stats struct {
 	Queued, Budget int
 	// Evicted counts stalled readers.
 	Evicted uint64
+	// Pressure counts the times that a class of a [Writer] stopped being writable,
+	// and the time during which some class was not.
+	Pressure weir.Pressure
 }
 
 // Stats returns a snapshot.
 func (l *Link) Stats() Stats {
 	s := Stats{Saturated: l.monitor.saturated.Load(), Queued: int(l.budget.used.Load()), Budget: l.cfg.Budget, Evicted: l.evicted.Load()}
+	s.Pressure = l.pressure.read()
 	if rate := l.out.rate(); !math.IsInf(rate, 1) {
 		s.Rate = rate
 	}

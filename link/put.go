@@ -110,6 +110,7 @@ func (w *Writer) put(class Class, parts [][]byte, size int, paid bool) (Ticket, 
 	case !w.payFromCredit(size) && !budget.take(size, backlogTier):
 		l.starved = true
 		l.changed.fire()
+		w.conn.link.pressure.turn(true)
 		return Ticket{}, ErrFull
 	}
 	if !l.ready() {
@@ -117,7 +118,7 @@ func (w *Writer) put(class Class, parts [][]byte, size int, paid bool) (Ticket, 
 	}
 	l.push(parts, size)
 	if l.queued() >= w.high {
-		l.gauge(w.high)
+		l.gauge(w.high, &w.conn.link.pressure)
 	}
 	return Ticket{w: w, end: l.put, size: size, class: class}, nil
 }

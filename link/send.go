@@ -131,7 +131,7 @@ func (w *Writer) write(b *batch) {
 	w.credit = 0
 	for i, n := range b.taken {
 		w.lanes[i].written += int64(n)
-		w.lanes[i].gauge(w.high)
+		w.lanes[i].gauge(w.high, &w.conn.link.pressure)
 	}
 	w.progress.fire()
 }

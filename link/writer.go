@@ -75,7 +75,7 @@ func (w *Writer) setWatermark(high int) {
 	defer w.mu.Unlock()
 	w.high = high
 	for i := range w.lanes {
-		w.lanes[i].gauge(high)
+		w.lanes[i].gauge(high, &w.conn.link.pressure)
 	}
 }
 
@@ -118,6 +118,9 @@ func (w *Writer) fail(err error) bool {
 	for i := range w.lanes {
 		l := &w.lanes[i]
 		l.changed.fire()
+		if !l.writable() {
+			w.conn.link.pressure.turn(false)
+		}
 		*l = lane{put: l.written, taken: l.written, written: l.written}
 	}
 	if w.interrupt != nil {

@@ -183,7 +183,7 @@ func TestStalledReaderIsEvictedAndNamed(t *testing.T) {
 		Equal(t, "error", e.Error(), "link: evicted pipe, which read nothing for 30s with 65536 bytes waiting")
 		is(t, stalled.Err(), e)
 		is(t, slow.Err(), nil)
-		Equal(t, "stats", l.Stats(), link.Stats{Budget: 16 << 20, Evicted: 1})
+		Equal(t, "stats", l.Stats(), link.Stats{Budget: 16 << 20, Evicted: 1, Pressure: weir.Pressure{Events: 1, Unwritable: e.For}})
 	})
 }
 

@@ -168,7 +168,7 @@ func TestNothingIsLostOrDoubled(t *testing.T) {
 						t.Fatalf("item %d was taken %d times", id, n)
 					}
 				}
-				if got, n := q.Stats(), uint64(len(times)); got != (queue.Stats{Put: n, Taken: n}) {
+				if got, n := q.Stats(), uint64(len(times)); got != (queue.Stats{Put: n, Taken: n, Pressure: got.Pressure}) {
 					t.Errorf("got %+v after %d items", got, n)
 				}
 			})

@@ -130,13 +130,14 @@ func (f *Fair[T]) SetWatermarks(marks Watermarks) error { return f.q.SetWatermar
 // Close is [Queue.Close].
 func (f *Fair[T]) Close() { f.q.Close() }
 
-// Stats returns a snapshot of each class.
+// Stats returns a snapshot of each class. What the watermarks add to
+// Pressure is in every one, since they share those.
 func (f *Fair[T]) Stats() []Stats {
 	stats := make([]Stats, len(f.q.lanes))
 	f.q.mu.Lock()
 	defer f.q.mu.Unlock()
 	for i := range stats {
-		stats[i] = f.q.lanes[i].stats()
+		stats[i] = f.q.lanes[i].stats(f.q.gauge.meter.Read())
 	}
 	return stats
 }

@@ -115,7 +115,10 @@ func TestEachClassHasItsOwnBound(t *testing.T) {
 		wantErr(t, f.TryPut(0, 2), queue.ErrFull)
 		wantErr(t, f.TryPut(2, 4), nil)
 		wantErr(t, f.TryPut(2, 5), nil)
-		wantItems(t, f.Stats(), queue.Stats{Len: 1, Bytes: 1, Put: 1}, queue.Stats{Len: 1, Bytes: 8, Put: 1, Blocked: 1}, queue.Stats{Len: 1, Bytes: 5, Put: 2, Dropped: 1})
+		wantItems(t, f.Stats(),
+			queue.Stats{Len: 1, Bytes: 1, Put: 1, Pressure: weir.Pressure{Events: 2}},
+			queue.Stats{Len: 1, Bytes: 8, Put: 1, Blocked: 1, Pressure: weir.Pressure{Events: 2}},
+			queue.Stats{Len: 1, Bytes: 5, Put: 2, Dropped: 1, Pressure: weir.Pressure{Events: 1}})
 		if writable, _ := f.Writable(); writable {
 			t.Error("the watermarks do not count all classes")
 		}

@@ -13,7 +13,8 @@ type lane[T any] struct {
 	producers waitList[T]
 
 	put, dropped uint64
-	overflows    int // Since Sample last kept an item.
+	heldBack     uint64 // Puts that found no room.
+	overflows    int    // Since Sample last kept an item.
 
 	class int // In a Fair queue.
 }

@@ -51,6 +51,7 @@ func (q *Queue[T]) put(ctx context.Context, l *lane[T], item *T, wait bool) erro
 		w.single[0], w.pending, w.size = *item, w.single[:], size
 		_, err = q.awaitRoom(ctx, l, w)
 	default:
+		l.heldBack++
 		err = ErrFull
 	}
 	q.unlock()
@@ -100,6 +101,7 @@ func (q *Queue[T]) dropAndUnlock(l *lane[T], item *T, size int) {
 
 // awaitRoom waits until a producer's items are in, and returns how many are not.
 func (q *Queue[T]) awaitRoom(ctx context.Context, l *lane[T], w *waiter[T]) (left int, err error) {
+	l.heldBack++
 	q.park(ctx, w, nil)
 	left, gaveUp := len(w.pending), w.list != nil
 	q.retire(w)

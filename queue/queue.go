@@ -1,6 +1,10 @@
 package queue
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/weirflow/weir"
+)
 
 // A Queue is a bounded first-in, first-out queue. Make one with [New].
 type Queue[T any] struct {
@@ -58,19 +62,23 @@ type Stats struct {
 	Put, Taken, Dropped uint64
 	// Blocked is the number of producers waiting for room.
 	Blocked int
+	// Pressure counts the puts that waited or were refused for want of room and the
+	// times that the high watermark was reached, and the time spent not [Queue.Writable].
+	Pressure weir.Pressure
 }
 
 // Stats returns a snapshot.
 func (q *Queue[T]) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.lanes[0].stats()
+	return q.lanes[0].stats(q.gauge.meter.Read())
 }
 
-func (l *lane[T]) stats() Stats {
+func (l *lane[T]) stats(pressure weir.Pressure) Stats {
+	pressure.Events += l.heldBack
 	return Stats{
 		Len: l.items.n, Bytes: l.bytes,
 		Put: l.put, Taken: l.put - l.dropped - uint64(l.items.n), Dropped: l.dropped,
-		Blocked: l.producers.n,
+		Blocked: l.producers.n, Pressure: pressure,
 	}
 }

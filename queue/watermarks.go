@@ -1,6 +1,10 @@
 package queue
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/weirflow/weir"
+)
 
 // Watermarks warn a producer before a queue is full. They are in bytes if the
 // queue has a Size function, and in items if not. The zero value is no marks.
@@ -15,6 +19,7 @@ type gauge struct {
 	Watermarks
 	high    bool
 	changed chan struct{} // Nil unless someone is watching.
+	meter   weir.PressureMeter
 }
 
 func (g *gauge) update(level int) {
@@ -24,7 +29,12 @@ func (g *gauge) update(level int) {
 }
 
 func (g *gauge) flip() {
-	g.high = !g.high
+	if g.high = !g.high; g.high {
+		g.meter.Count()
+		g.meter.Pause()
+	} else {
+		g.meter.Resume()
+	}
 	if g.changed != nil {
 		close(g.changed)
 		g.changed = nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -27,6 +28,8 @@ type feed struct {
 	granted signal
 	// wanted is the memory that the next message was refused, and held is what it has.
 	wanted, held int
+	// sending is clear while the feed waits for its stream rather than its client.
+	sending atomic.Bool
 
 	mu       sync.Mutex
 	messages int64
@@ -120,6 +123,8 @@ func (out *feed) run(ctx context.Context) {
 	s := out.session
 	s.server.subscriptions.Add(1)
 	defer s.server.subscriptions.Add(-1)
+	s.server.feeds.Store(out, nil)
+	defer s.server.feeds.Delete(out)
 	err := errRest
 	for errors.Is(err, errRest) && out.awaitCredit(ctx) == nil && out.awaitMemory(ctx) == nil {
 		err = out.read(ctx)
@@ -137,6 +142,7 @@ func (out *feed) read(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var head []byte
+	out.sending.Store(false)
 	for m, err := range out.session.server.cfg.Subscribe(ctx, out.holder.stream, out.at.resume()) {
 		if err != nil {
 			return notRead(err)
@@ -148,6 +154,7 @@ func (out *feed) read(ctx context.Context) error {
 			continue
 		}
 		head = appendHead(head[:0], &m)
+		out.sending.Store(true)
 		if err := out.send(ctx, &m, head); err != nil {
 			out.at = before
 			return err
@@ -155,6 +162,7 @@ func (out *feed) read(ctx context.Context) error {
 		if !out.spend(1, len(head)+len(m.Body)) && !out.regainsCredit(ctx) {
 			return errRest
 		}
+		out.sending.Store(false)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +28,7 @@ type Server struct {
 
 	connections, subscriptions atomic.Int64
 	refused, denied            atomic.Uint64
+	feeds                      sync.Map // its keys are those that are running
 }
 
 // NewServer returns a server that is not yet listening.
