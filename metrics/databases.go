@@ -1,0 +1,49 @@
+package metrics
+
+import "time"
+
+// These spell out the snapshots of the packages that use SQL, since importing one
+// would compile a driver that the user may not have chosen. Each can be assigned
+// from the type that it describes.
+type (
+	// FeedStats is the Stats of pgfeed and myfeed.
+	FeedStats = struct {
+		Live                     bool
+		CaughtUp                 time.Time
+		Changes, Resets, Trimmed uint64
+		LastReset                string
+	}
+	// TableStats is the Stats of the sinks of sqlite, postgres and mysql.
+	TableStats = struct {
+		Unmapped      map[string]uint64
+		OtherUnmapped uint64
+	}
+	// InboxStats is the Stats of inbox.
+	InboxStats = struct{ Handled, Redelivered, Duplicates, Rollbacks uint64 }
+)
+
+// Feed records a database's change feed.
+func Feed(r Recorder, s FeedStats) {
+	r.Flag("weir_feed_live", "Whether it is following the database's log.", s.Live)
+	if !s.CaughtUp.IsZero() {
+		r.Gauge("weir_feed_lag_seconds", "Time since it was last known to have every change.", time.Since(s.CaughtUp).Seconds())
+	}
+	r.Counter("weir_feed_changes_total", "Changes read.", s.Changes)
+	r.Counter("weir_feed_resets_total", "Times that changes may have been missed.", s.Resets)
+	r.Counter("weir_feed_trimmed_total", "Changes that had columns left out for their size.", s.Trimmed)
+}
+
+// Table records a SQL sink. The fields are not named, since senders choose those.
+func Table(r Recorder, s TableStats) {
+	total := s.OtherUnmapped
+	for _, n := range s.Unmapped {
+		total += n
+	}
+	r.Counter("weir_table_unmapped_fields_total", "Fields of written events that no column took.", total)
+}
+
+// Inbox records an inbox.
+func Inbox(r Recorder, s InboxStats) {
+	r.Outcomes("weir_inbox_messages_total", "Messages given to the inbox.", map[string]uint64{"handled": s.Handled, "redelivered": s.Redelivered, "duplicate": s.Duplicates})
+	r.Counter("weir_inbox_rollbacks_total", "Transactions undone.", s.Rollbacks)
+}
