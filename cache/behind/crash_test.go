@@ -84,11 +84,12 @@ func TestKillingTheProcessLosesNothing(t *testing.T) {
 				t.Fatalf("round %d: player %d went back from %d to %d", round, id, acknowledged[id], score)
 			}
 			acknowledged[id] = score
-			if n == end && round%2 == 0 {
+			switch {
+			case n == end && round%2 == 0:
 				killWhileStalled(t, server, player.Process)
-			} else if n == end {
+			case n == end:
 				Equal(t, "Kill", player.Process.Kill(), nil)
-			} else if n == end/2 && round == 3 {
+			case n == end/2 && round == 3:
 				server.Kill()
 				Equal(t, "restart", server.Start(), nil)
 			}
