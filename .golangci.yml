@@ -42,12 +42,24 @@ linters:
             - github.com/weirflow/weir/flow
             - github.com/weirflow/weir/limit$
             - github.com/weirflow/weir/queue$
+        link-and-change:
+          list-mode: strict
+          files: ["${config-path}/link/**", "${config-path}/change/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/go-json-experiment/json
+            - golang.org/x/sys
+            - github.com/weirflow/weir$
+            - github.com/weirflow/weir/limit$
+            - github.com/weirflow/weir/queue$
         engines:
           list-mode: lax
-          files: ["${config-path}/journal/**", "${config-path}/deliver/**", "${config-path}/inbox/**", "!$test"]
+          files: ["${config-path}/{journal,deliver,inbox,cache}/**", "!$test"]
           allow: [github.com/weirflow/weir/internal/disk$]
           deny:
             - {pkg: github.com/weirflow/weir/connect, desc: engines do not import edges}
+            - {pkg: github.com/weirflow/weir/wire, desc: engines do not import edges}
+            - {pkg: github.com/weirflow/weir/metrics, desc: "core packages report through Stats"}
             - {pkg: github.com/weirflow/weir/internal, desc: the library does not import the relay}
             - {pkg: log, desc: "core packages report through Stats, and do not log"}
         journal:
@@ -57,10 +69,18 @@ linters:
             - {pkg: github.com/weirflow/weir/deliver, desc: deliver is above journal}
         edges:
           list-mode: lax
-          files: ["${config-path}/connect/**", "!$test"]
-          allow: [github.com/weirflow/weir/internal/disk$, github.com/weirflow/weir/internal/jsonpath$]
+          files: ["${config-path}/{connect,wire,httplimit,grpclimit,slogbuffer,metrics}/**", "!$test"]
+          allow:
+            - github.com/weirflow/weir/internal/disk$
+            - github.com/weirflow/weir/internal/jsonpath$
+            - github.com/weirflow/weir/internal/retryafter$
           deny:
             - {pkg: github.com/weirflow/weir/internal, desc: the library does not import the relay}
+        examples:
+          list-mode: lax
+          files: ["${config-path}/examples/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirflow/weir/internal, desc: examples use what users can}
   exclusions:
     presets: [std-error-handling]
     rules:
