@@ -53,7 +53,17 @@ func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, er
 	}
 }
 
-func (b *Buffer) busy() error { return weir.Busy(time.Second, cmp.Or(b.Stats().Blocked, errNoAnswer)) }
+// busy is the answer to a batch that has waited in vain. The first requests to a silent
+// cluster take long to fail, and meanwhile the stats must not say that all is well.
+func (b *Buffer) busy() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	cause := cmp.Or(b.stats.Blocked, errNoAnswer)
+	if b.stats.Partitions == 0 {
+		b.stats.Blocked = cause
+	}
+	return weir.Busy(time.Second, cause)
+}
 
 func (b *Buffer) measure(batch weir.Batch) (*appending, error) {
 	a := &appending{Batch: batch, result: make(chan error, 1)}

@@ -16,19 +16,29 @@ import (
 )
 
 const (
-	// groupBytes is how much a transaction gathers before it leaves the rest to the next.
-	groupBytes = 4 << 20
-	// commitTime is how long a transaction may take, and a second more for each groupBytes.
-	commitTime = 5 * time.Second
-	// abandonTime is how long the open transaction of a dead process holds back readers.
-	abandonTime = 15 * time.Second
+	// groupWork is how much a transaction gathers before it leaves the rest to the next.
+	groupWork = 4 << 20
+	// A transaction fails if stallTime passes and Kafka has not taken stepWork more of it.
+	stallTime, stepWork = 5 * time.Second, 64 << 10
+	// abandonTime is how long Kafka lets a transaction stay open, and so how long that of a
+	// dead process holds back readers. A large one has that again for each largeWork.
+	abandonTime, largeWork = 15 * time.Second, 32 << 20
 )
+
+// workOf measures, in bytes, the effort of storing messages. Tiny ones are not free.
+func workOf(size weir.Size) int { return size.Bytes + 64*size.Count }
+
+// timeFor returns a transaction's timeout. Brokers by default allow up to 15 minutes.
+func timeFor(size weir.Size) time.Duration {
+	return min(abandonTime*time.Duration(1+workOf(size)/largeWork), 15*time.Minute)
+}
 
 // A committer puts the batches that are waiting into one transaction, and then the next.
 type committer struct {
 	*Buffer
 	transactionalID string
 	client          *kgo.Client
+	timeout         time.Duration // of the client's transactions
 	maxBatchBytes   int
 	deferred        *appending // for the next transaction
 }
@@ -54,17 +64,8 @@ func (c *committer) session() error {
 		return err
 	}
 	c.maxBatchBytes = min(topic.maxBatchBytes, maxLetterBytes/2)
-	c.client, err = c.cfg.Cluster.client(
-		kgo.TransactionalID(c.transactionalID), kgo.TransactionTimeout(abandonTime), kgo.WithHooks(&c.cluster.link),
-		kgo.ProducerBatchMaxBytes(int32(c.maxBatchBytes)), kgo.MaxBufferedBytes(max(c.maxBatchBytes, groupBytes)),
-		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitionBy)), kgo.ConcurrentTransactionsBackoff(time.Millisecond))
-	if err != nil {
-		return err
-	}
-	defer c.client.Close()
-	connecting, cancel := context.WithTimeout(c.life, requestTimeout)
-	defer cancel()
-	if _, _, err := c.client.ProducerID(connecting); err != nil {
+	defer c.disconnect()
+	if err := c.connect(abandonTime, requestTimeout); err != nil {
 		return c.describe(c.cfg.Topic, err)
 	}
 	c.update(func() { c.stats.Partitions, c.stats.Blocked = topic.partitions, nil })
@@ -91,6 +92,33 @@ func (c *committer) session() error {
 	return weir.ErrClosed
 }
 
+// connect makes sure of a client whose transactions have that timeout.
+func (c *committer) connect(timeout, patience time.Duration) (err error) {
+	if c.client != nil && c.timeout == timeout {
+		return nil
+	}
+	c.disconnect()
+	c.timeout = timeout
+	c.client, err = c.cfg.Cluster.client(
+		kgo.TransactionalID(c.transactionalID), kgo.TransactionTimeout(timeout), kgo.WithHooks(&c.cluster.link),
+		kgo.ProducerBatchMaxBytes(int32(c.maxBatchBytes)), kgo.MaxBufferedBytes(max(c.maxBatchBytes, groupWork)),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitionBy)), kgo.ConcurrentTransactionsBackoff(time.Millisecond))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.life, patience)
+	defer cancel()
+	_, _, err = c.client.ProducerID(ctx)
+	return err
+}
+
+func (c *committer) disconnect() {
+	if c.client != nil {
+		c.client.Close()
+		c.client = nil
+	}
+}
+
 // gather waits for one batch, and takes with it those that are waiting.
 func (c *committer) gather() (group []*appending, size weir.Size) {
 	a := c.deferred
@@ -110,7 +138,7 @@ func (c *committer) gather() (group []*appending, size weir.Size) {
 		if !c.answerAtOnce(a, c.maxBatchBytes) {
 			group, size = append(group, a), size.Add(a.size)
 		}
-		if size.Bytes >= groupBytes {
+		if workOf(size) >= groupWork {
 			return group, size
 		}
 		select {
@@ -123,27 +151,37 @@ func (c *committer) gather() (group []*appending, size weir.Size) {
 
 // commit returns once it has stopped reading the batches.
 func (c *committer) commit(group []*appending, size weir.Size) error {
-	ctx, cancel := context.WithTimeout(context.Background(), commitTime+time.Duration(size.Bytes/groupBytes)*time.Second)
+	if err := c.connect(timeFor(size), stallTime); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	stall := time.AfterFunc(stallTime, cancel)
+	defer stall.Stop()
 	// Nothing less fails a record that has been sent and not answered.
 	defer context.AfterFunc(ctx, c.client.Close)()
-	err := c.transact(ctx, group)
+	err := c.transact(ctx, group, func() { stall.Reset(stallTime) })
 	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
+		return context.DeadlineExceeded
 	}
 	return err
 }
 
-func (c *committer) transact(ctx context.Context, group []*appending) error {
+// transact calls stepped each time that Kafka has taken stepWork.
+func (c *committer) transact(ctx context.Context, group []*appending, stepped func()) error {
 	if err := c.client.BeginTransaction(); err != nil {
 		return err
 	}
 	// The client makes one call at a time, and all before Flush succeeds.
 	var failure error
-	ends := map[int32]uint64{}
+	ends, work := map[int32]uint64{}, 0
 	note := func(r *kgo.Record, err error) {
 		if failure = cmp.Or(failure, err); r.Topic == c.cfg.Topic {
 			ends[r.Partition] = uint64(r.Offset) + 1
+		}
+		if work += workOf(weir.Size{Count: 1, Bytes: len(r.Value)}); work >= stepWork && failure == nil {
+			work = 0
+			stepped()
 		}
 	}
 	var copies haul

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/weirflow/weir"
 	. "github.com/weirflow/weir/internal/testenv"
 )
@@ -97,6 +99,74 @@ func TestABatchThatOutrunsItsReceiptKeepsItsIDs(t *testing.T) {
 	})
 	SameList(t, "IDs of the repeat", ids[2:4], ids[:2])
 	Equal(t, "other messages have other IDs", ids[0] != ids[1] && ids[0] != ids[4], true)
+}
+
+func TestRepeatsAtOnceAreStoredOnce(t *testing.T) {
+	s := newStage(t, 1)
+	b := s.buffer()
+	c := committer{Buffer: b, maxBatchBytes: defaultBatchBytes}
+	b.appends = make(chan *appending, 3)
+	for _, producer := range []string{"p", "q", "p"} {
+		b.appends <- Must(b.measure(keyedBatch(producer, 1, 1)))
+	}
+	group, _ := c.gather()
+	Equal(t, "batches in the transaction", len(group), 2)
+	Equal(t, "the one that waits", c.deferred.Producer, "p")
+}
+
+func TestEveryProcessKnowsABatchAgain(t *testing.T) {
+	s := newStage(t, 1)
+	first := s.buffer()
+	Must(s.insist(first, keyedBatch("p", 2, 1)))
+	Eventually(t, "its receipt can be read", func() bool {
+		return Must(s.admin.ListCommittedOffsets(t.Context(), s.topic+receiptsSuffix))[s.topic+receiptsSuffix][0].Offset > 0
+	})
+	later := s.buffer()
+	Equal(t, "receipt", Must(s.insist(later, keyedBatch("p", 2, 1))), weir.Receipt{Stored: 2, Repeat: true})
+	_, err := s.insist(later, keyedBatch("p", 2, 2))
+	Equal(t, "a conflict", errors.Is(err, weir.ErrConflict), true)
+
+	Must(s.insist(later, keyedBatch("q", 1, 1)))
+	Eventually(t, "one that was running hears of it", func() bool {
+		_, known := first.receipts.find(first.nameOf(keyedBatch("q", 1, 1)))
+		return known
+	})
+}
+
+func TestAKeyAndAProducerEachKeepToAPartition(t *testing.T) {
+	s := newStage(t, 8)
+	b := s.buffer()
+	for n := range uint64(10) {
+		batch := weir.BatchOf(weir.Message{Body: []byte("keyless")})
+		batch.Producer, batch.Sequence = "p", n
+		Must(s.insist(b, batch))
+		Must(s.insist(b, weir.BatchOf(weir.Message{Key: []byte("k"), Body: []byte("keyed")})))
+	}
+	consumer, places := s.client(kgo.ConsumeTopics(s.topic)), map[string]bool{}
+	for ctx, read := patiently(t), 0; read < 20 && ctx.Err() == nil; {
+		for r := range consumer.PollFetches(ctx).RecordsAll() {
+			places[fmt.Sprint(string(r.Value), r.Partition)], read = true, read+1
+		}
+	}
+	Equal(t, "partitions", len(places), 2)
+}
+
+func TestOnlyALargeBatchGetsALongTransaction(t *testing.T) {
+	s := newStage(t, 1)
+	b := s.buffer()
+	timeout := func() (timeout time.Duration) {
+		for id, transaction := range Must(s.admin.DescribeTransactions(t.Context())) {
+			if strings.HasPrefix(id, "weir."+s.topic+".") {
+				timeout = time.Duration(transaction.TimeoutMillis) * time.Millisecond
+			}
+		}
+		return timeout
+	}
+	Must(s.insist(b, keyedBatch("", 40, 1<<20-1000)))
+	Equal(t, "for a large batch", timeout(), 2*abandonTime)
+	Must(s.insist(b, keyedBatch("", 1, 1)))
+	Equal(t, "for the next", timeout(), abandonTime)
+	Equal(t, "for 32 MiB of {}", timeFor(weir.Size{Count: 16 << 20, Bytes: 32 << 20}) > 5*time.Minute, true)
 }
 
 func TestABufferRefusesATopicThatWouldLoseMessages(t *testing.T) {

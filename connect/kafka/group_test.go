@@ -234,6 +234,27 @@ func TestUnwellBroker(t *testing.T) {
 		Equal(t, "first", numberOf(msgs[0]), 0)
 	})
 
+	t.Run("a buffer answers while the broker is silent", func(t *testing.T) {
+		s := stageOn(t, b, 1)
+		running, starting := s.buffer(), s.buffer()
+		Must(s.insist(running, keyedBatch("before", 1, 1)))
+		Equal(t, "freezing the broker", b.Signal(syscall.SIGSTOP), nil)
+		defer b.Signal(syscall.SIGCONT) //nolint:errcheck // In case the test fails.
+
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		_, err := starting.Append(ctx, keyedBatch("", 1, 1))
+		Contains(t, fmt.Sprint(err), "busy")
+		Contains(t, fmt.Sprint(starting.Stats().Blocked), "cluster")
+		_, err = running.Append(t.Context(), keyedBatch("during", 2, 1))
+		Contains(t, fmt.Sprint(err), "busy", "did not answer in time")
+
+		Equal(t, "thawing the broker", b.Signal(syscall.SIGCONT), nil)
+		Must(s.insist(running, keyedBatch("during", 2, 1)))
+		Eventually(t, "the batch is there once", func() bool { return len(s.stored(running)) == 3 })
+		Eventually(t, "neither is blocked", func() bool { return running.Stats().Blocked == nil && starting.Stats().Blocked == nil })
+	})
+
 	t.Run("a crash under load loses nothing", func(t *testing.T) {
 		s := stageOn(t, b, 3)
 		got := make(chan weir.Message, 1<<16)

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -60,6 +61,9 @@ func (l *link) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn
 func (l *link) explain(err error) error {
 	if failure := l.failure.Load(); failure != nil && *failure != nil && !weir.IsRejected(err) {
 		return fmt.Errorf("%w: connecting: %w", err, *failure)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("the cluster did not answer in time: %w", err)
 	}
 	return err
 }

@@ -21,6 +21,10 @@ type QueueConfig struct {
 	// Prefetch is how many records the member may have taken from each broker and not
 	// finished. The rest are left for other members. The default is 500.
 	Prefetch int
+	// Ready, if set, says whether records taken now could be finished. While it is false
+	// none are taken, since Kafka drops a record that has been given back five times.
+	// It must return at once, and not call the queue.
+	Ready func() bool
 }
 
 // A Queue is a [weir.Source] that is one member of a share group, which takes Kafka 4.2.

@@ -25,6 +25,8 @@ const (
 	firstEpoch, lastEpoch = 0, -1
 	// farewellTimeout bounds the requests of Close. Without them, Kafka only takes longer.
 	farewellTimeout = 2 * time.Second
+	// readyEvery is how often an idle session asks [QueueConfig.Ready] again.
+	readyEvery = 100 * time.Millisecond
 )
 
 // A shareMember is the state of the job that keeps a queue in its group.
@@ -176,9 +178,9 @@ func (q *Queue) converse(s *session) {
 	for failures := 0; q.life.Err() == nil; {
 		q.mu.Lock()
 		request, settled := q.nextRequest(s)
-		changed, idle := q.changed.next(), time.Hour
+		changed, idle := q.changed.next(), readyEvery
 		if len(s.locks) > 0 {
-			idle = time.Until(s.renewal)
+			idle = min(idle, time.Until(s.renewal))
 		}
 		q.mu.Unlock()
 		if request == nil {

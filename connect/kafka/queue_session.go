@@ -120,7 +120,8 @@ func (q *Queue) nextRequest(s *session) (*kmsg.ShareFetchRequest, map[*lock]bool
 		buffered += p.bytes
 	}
 	room := q.cfg.Prefetch - len(s.locks) + len(settled)
-	fetching := !renewing && room > 0 && buffered < queuePiece && len(wanted) > 0 && s.fault == nil
+	fetching := !renewing && room > 0 && buffered < queuePiece && len(wanted) > 0 && s.fault == nil &&
+		(q.cfg.Ready == nil || q.cfg.Ready())
 	if !fetching && len(said) == 0 {
 		return nil, nil
 	}

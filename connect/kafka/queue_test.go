@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -56,6 +57,24 @@ func TestQueueMembersShareOnePartition(t *testing.T) {
 	SameList(t, "all", slices.Sorted(slices.Values(append(early, receive(2899)...))), append([]int{0}, count(2, 3000)...))
 	Eventually(t, "all are accepted", func() bool { return fast.Stats().Accepted == 2999 })
 	Equal(t, "stats", fast.Stats(), QueueStats{Accepted: 2999, Redelivered: 3})
+}
+
+func TestAQueueThatIsNotReadyTakesNothing(t *testing.T) {
+	s := newStage(t, 1)
+	s.fill(0, 10, 0)
+	var asked atomic.Int32
+	var ready atomic.Bool
+	q := Must(NewQueue(QueueConfig{Cluster: s.cluster, Topic: s.topic, Group: s.group(), Ready: func() bool {
+		asked.Add(1)
+		return ready.Load()
+	}}))
+	defer q.Close()
+	got := newTally()
+	defer startDelivery(t, q, deliver.Handler(got.handle), deliver.Config{})()
+	Eventually(t, "it has had its chances", func() bool { return asked.Load() > 10 })
+	Equal(t, "stats", q.Stats(), QueueStats{})
+	ready.Store(true)
+	got.await(t, 10)
 }
 
 func TestQueueRenewsTheLocksOfSlowWork(t *testing.T) {

@@ -11,6 +11,10 @@ import (
 	"github.com/weirflow/weir/connect/internal/stamp"
 )
 
+// HeaderTombstone marks a message whose record has a null value. Unlike a nil body, it
+// lasts through a journal, so the message still deletes its key from a compacted topic.
+const HeaderTombstone = "weir-tombstone"
+
 // recordOf returns m as a record, which shares its key and body.
 func recordOf(topic string, m *weir.Message) kgo.Record {
 	r := kgo.Record{Topic: topic, Key: m.Key, Value: m.Body, Timestamp: m.Time}
@@ -19,7 +23,11 @@ func recordOf(topic string, m *weir.Message) kgo.Record {
 		r.Headers = make([]kgo.RecordHeader, 0, len(m.Headers)+1)
 	}
 	for _, h := range m.Headers {
-		r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Name, Value: []byte(h.Value)})
+		if h.Name != HeaderTombstone {
+			r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Name, Value: []byte(h.Value)})
+		} else if len(m.Body) == 0 {
+			r.Value = nil
+		}
 	}
 	if stamped {
 		r.Headers = append(r.Headers, kgo.RecordHeader{Key: stamp.Header, Value: stamp.Append(make([]byte, 0, 72+len(m.EventID)), m)})
@@ -33,6 +41,9 @@ func messageOf(origin weir.Origin, r *kgo.Record) weir.Message {
 	m := weir.Message{
 		ID:     weir.ID{Origin: origin, Partition: r.Partition, Offset: offset},
 		Offset: offset, Time: r.Timestamp, Key: r.Key, Body: r.Value,
+	}
+	if r.Value == nil { // It goes first, since a dead letter is known by its last headers.
+		m.Headers = []weir.Header{{Name: HeaderTombstone}}
 	}
 	for _, h := range r.Headers {
 		if value := string(h.Value); h.Key != stamp.Header || !stamp.Restore(&m, value) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirflow/weir"
 	. "github.com/weirflow/weir/internal/testenv"
+	"github.com/weirflow/weir/journal"
 )
 
 func TestMessagesSurviveTheTopic(t *testing.T) {
@@ -21,7 +22,7 @@ func TestMessagesSurviveTheTopic(t *testing.T) {
 	own := weir.ID{Origin: weir.NewOrigin(), Partition: 3, Offset: 9}
 	sent := []weir.Message{
 		{ID: own, EventID: "order 1", Time: at, Key: []byte("k"), Body: []byte("\x00\xff"), Headers: []weir.Header{{Name: "a", Value: "1"}, {Name: "a"}}},
-		{Time: at, Key: []byte("deleted")},
+		{Time: at, Key: []byte("deleted"), Headers: []weir.Header{{Name: HeaderTombstone}}},
 		{Time: at, Key: []byte{}, Body: []byte{}},
 		{Time: at, Body: []byte("changed"), Headers: []weir.Header{{Name: "weir-id", Value: "1 " + own.String() + " 0"}}},
 	}
@@ -36,6 +37,23 @@ func TestMessagesSurviveTheTopic(t *testing.T) {
 		}
 		Equal(t, fmt.Sprint("message ", i), got[i], want)
 	}
+}
+
+func TestATombstoneSurvivesAJournal(t *testing.T) {
+	s := newStage(t, 1)
+	s.send(s.client(), &kgo.Record{Key: []byte("deleted")}, &kgo.Record{Key: []byte("emptied"), Value: []byte{}})
+	source := s.source(longSession)
+	msgs, _ := fetchExactly(t, source, 2)
+	j := Must(journal.Open(t.TempDir(), journal.Config{}))
+	defer j.Close()
+	reader := Must(j.Reader("out"))
+	Must(j.Append(t.Context(), weir.BatchOf(msgs...)))
+	msgs, _ = fetchExactly(t, reader, 2)
+	Write(t, s.sink(), msgs, "ok")
+
+	msgs, _ = fetchExactly(t, source, 2)
+	Equal(t, "null values", []bool{msgs[0].Body == nil, msgs[1].Body == nil}, []bool{true, false})
+	Equal(t, "headers", msgs[0].Headers, []weir.Header{{Name: HeaderTombstone}})
 }
 
 func TestBrokersTimeIsUsedWhereTheTopicAsks(t *testing.T) {
