@@ -3,11 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
+	stdlog "log"
 	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
 
+	"github.com/weirflow/weir/internal/calm"
 	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/internal/relay"
 )
@@ -34,10 +36,8 @@ func (c *runCommand) Run(ctx context.Context) error {
 		return err
 	}
 	tuneRuntime(ctx, cfg.Memory)
-	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
-	if c.Log == "json" {
-		log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
-	}
+	log, flush := c.logger()
+	defer flush()
 	r, err := relay.Open(cfg, os.Stdout, log)
 	if err != nil {
 		return err
@@ -48,6 +48,19 @@ func (c *runCommand) Run(ctx context.Context) error {
 		}
 	}()
 	return r.Run(ctx)
+}
+
+// logger returns one that does not flood, and sends what libraries log through it.
+func (c *runCommand) logger() (_ *slog.Logger, flush func()) {
+	var lines slog.Handler = slog.NewTextHandler(os.Stderr, nil)
+	if c.Log == "json" {
+		lines = slog.NewJSONHandler(os.Stderr, nil)
+	}
+	calmed := calm.New(lines)
+	log := slog.New(calmed)
+	stdlog.SetFlags(0)
+	stdlog.SetOutput(calm.Writer(log, "a library reported a problem"))
+	return log, calmed.Flush
 }
 
 func (c *runCommand) reload(r *relay.Relay, log *slog.Logger) {

@@ -51,6 +51,9 @@ func (c *statusCommand) Run(ctx context.Context) error {
 		if s.Shared {
 			fmt.Fprintf(&notes, "Stream %s is in Kafka: BACKLOG is the lag of all relays together, and the other counts are this one's.\n", name)
 		}
+		if fill := s.FillSeconds; fill != nil && *fill < (24*time.Hour).Seconds() && s.Blocked == "" {
+			fmt.Fprintf(&notes, "The buffer of stream %s will be full in about %v.\n", name, roundedUp(*fill))
+		}
 		for _, sourceName := range slices.Sorted(maps.Keys(s.Sources)) {
 			fmt.Fprintf(&notes, "Source %s of stream %s is %s.\n", sourceName, name, describeSource(s.Sources[sourceName]))
 		}
@@ -62,6 +65,9 @@ func (c *statusCommand) Run(ctx context.Context) error {
 				fmt.Fprintf(&notes, "Sink %s of stream %s has no column for the fields %q.\n", sinkName, name, slices.Sorted(maps.Keys(sink.Unmapped)))
 			}
 		}
+	}
+	for _, alert := range status.Alerts {
+		fmt.Fprintf(&notes, "%s: %s\n", strings.ToUpper(string(alert.Severity)), alert.Sentence)
 	}
 	fmt.Fprintln(table, "\n"+notes.String()+status.Bottleneck)
 	return table.Flush()
@@ -84,5 +90,7 @@ func drainTime(sink api.SinkStatus) string {
 	case sink.DrainSeconds == nil:
 		return "not draining"
 	}
-	return (time.Duration(*sink.DrainSeconds+1) * time.Second).String()
+	return roundedUp(*sink.DrainSeconds).String()
 }
+
+func roundedUp(seconds float64) time.Duration { return time.Duration(seconds+1) * time.Second }

@@ -78,7 +78,7 @@ type LinkStatus struct {
 type SlowReader struct {
 	Address string `json:"address"`
 	Stream  string `json:"stream"`
-	// Seconds is how long the relay has spent most of its time waiting for it.
+	// Seconds is for how long it has been doing so.
 	Seconds float64 `json:"seconds"`
 }
 
@@ -156,6 +156,8 @@ type SinkStatus struct {
 	Concurrency int     `json:"concurrency"`
 	Batch       int     `json:"batch"`
 	RateLimit   float64 `json:"rate_limit"`
+	// OverLink marks a sink that is another relay, whose events go through the link.
+	OverLink bool `json:"over_link,omitzero"`
 
 	Blocker   *Blocker `json:"blocker,omitempty"`
 	StuckKeys int      `json:"stuck_keys"`

@@ -1,5 +1,5 @@
 // Package calm keeps a log from flooding. After a few lines on one topic it writes
-// only the latest, once a period, with a count of those left out.
+// only the latest, once a minute, with a count of those left out.
 package calm
 
 import (
@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	// Period is how often [Handler.Flush] should be called.
-	Period = time.Minute
+	period = time.Minute
 	// burst lets a sink be busy, down and well again before anything is left out.
 	burst = 4
 )
@@ -32,6 +31,7 @@ type Handler struct {
 type topics struct {
 	mu     sync.Mutex
 	byName map[string]*topic
+	timer  *time.Timer // nil while there are none
 }
 
 type topic struct {
@@ -93,6 +93,9 @@ func (h *Handler) Handle(ctx context.Context, line slog.Record) error {
 func (h *Handler) withhold(name string, line slog.Record) bool {
 	h.topics.mu.Lock()
 	defer h.topics.mu.Unlock()
+	if h.topics.timer == nil {
+		h.topics.timer = time.AfterFunc(period, h.Flush)
+	}
 	t := h.topics.byName[name]
 	if t == nil {
 		t = &topic{}
@@ -107,7 +110,7 @@ func (h *Handler) withhold(name string, line slog.Record) bool {
 }
 
 // Flush writes the latest line of each topic that has had some withheld. A topic
-// that has had none starts afresh.
+// that has had none starts afresh. It runs by itself each minute; call it before exiting.
 func (h *Handler) Flush() {
 	var due []topic
 	h.topics.mu.Lock()
@@ -118,6 +121,12 @@ func (h *Handler) Flush() {
 			due = append(due, *t)
 			*t = topic{written: burst}
 		}
+	}
+	if len(h.topics.byName) > 0 {
+		h.topics.timer.Reset(period)
+	} else if h.topics.timer != nil {
+		h.topics.timer.Stop()
+		h.topics.timer = nil
 	}
 	h.topics.mu.Unlock()
 	slices.SortFunc(due, func(a, b topic) int { return a.latest.Time.Compare(b.latest.Time) })

@@ -8,8 +8,10 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/alert"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/ingest"
+	"github.com/weirflow/weir/metrics"
 )
 
 // A buffer is where a stream keeps its events, its dead letters and its sinks'
@@ -37,6 +39,9 @@ type buffer interface {
 
 	// account returns the counts of the stream, and of each sink that has a position.
 	account(sinks map[string]*sink, deliveries map[string]deliver.Stats) api.StreamStatus
+	// reading returns the figures that it has for the stream's alerts, and record its metrics.
+	reading() alert.Reading
+	record(metrics.Recorder)
 }
 
 // A position is an offset in a stream, or a time if that is set.

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirflow/weir/internal/calm"
 	"github.com/weirflow/weir/link"
 )
 
@@ -125,6 +127,11 @@ func (l *listener) track(nc net.Conn, state http.ConnState) {
 		defer l.mu.Unlock()
 		delete(l.conns, c)
 	}
+}
+
+// connectionLog is for an HTTP server, whose lines are mostly of failed TLS handshakes.
+func (r *Relay) connectionLog() *log.Logger {
+	return log.New(calm.Writer(r.log, "a connection failed"), "", 0)
 }
 
 type connKey struct{}

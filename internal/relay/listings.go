@@ -25,6 +25,8 @@ type listing struct {
 	response http.ResponseWriter
 	control  *http.ResponseController
 	begun    bool
+	reader   reader
+	readers  *readers
 }
 
 // send gives the client what has been written.
@@ -33,6 +35,7 @@ func (l *listing) send() error {
 		return err
 	}
 	l.begun = true
+	defer l.readers.awaiting(l)()
 	return l.control.Flush()
 }
 
@@ -44,6 +47,7 @@ func (l listingOutput) Write(p []byte) (int, error) {
 	if err := l.control.SetWriteDeadline(time.Now().Add(bodySilence)); err != nil {
 		return 0, err
 	}
+	defer l.readers.awaiting(l.listing)()
 	return l.response.Write(p)
 }
 
@@ -57,7 +61,7 @@ func (r *Relay) listing(running context.Context, list func(context.Context, oper
 			return
 		}
 		w.Header().Set("Content-Type", "application/x-ndjson")
-		out := &listing{response: w, control: http.NewResponseController(w)}
+		out := &listing{response: w, control: http.NewResponseController(w), reader: reader{req.RemoteAddr, req.PathValue("stream")}, readers: &r.monitor.readers}
 		out.Writer = bufio.NewWriterSize(listingOutput{out}, 64<<10)
 		err := r.operate(running, req, func(ctx context.Context, op operation) error {
 			op.stream.release() // It only reads, and a slow client must not hold up a reload.

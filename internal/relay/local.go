@@ -15,12 +15,14 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/alert"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/internal/disk"
 	"github.com/weirflow/weir/internal/ingest"
 	"github.com/weirflow/weir/journal"
 	"github.com/weirflow/weir/limit"
+	"github.com/weirflow/weir/metrics"
 	"github.com/weirflow/weir/wire"
 )
 
@@ -182,7 +184,7 @@ func (b *localBuffer) account(sinks map[string]*sink, deliveries map[string]deli
 	stats, rejected := b.Stats(), b.dead[""].stats()
 	status := api.StreamStatus{
 		Accepted: stats.Next + stats.Dropped, Dropped: stats.Dropped, Rejected: rejected.ever, Dead: rejected.held,
-		BufferBytes: stats.Size, BufferMaxBytes: stats.MaxSize, Blocked: errorText(stats.Blocked),
+		BufferBytes: stats.Size, BufferMaxBytes: stats.MaxSize, BacklogBytes: stats.BacklogBytes, Blocked: errorText(stats.Blocked),
 		Sinks: map[string]api.SinkStatus{},
 	}
 	for name := range sinks {
@@ -196,6 +198,17 @@ func (b *localBuffer) account(sinks map[string]*sink, deliveries map[string]deli
 		}
 	}
 	return status
+}
+
+func (b *localBuffer) reading() alert.Reading {
+	stats := b.Stats()
+	return alert.Reading{Held: stats.Pressure.Events, BacklogBytes: stats.BacklogBytes, Capacity: stats.Capacity, BodyBytes: &stats.BodyBytes}
+}
+
+func (b *localBuffer) record(m metrics.Recorder) {
+	stats := b.Stats()
+	stats.Readers = nil // Each sink records its own backlog, with what it has parked.
+	metrics.Journal(m, stats)
 }
 
 // accountFor takes what a reader has done and is nowhere else to be delivered. A

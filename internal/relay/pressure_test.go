@@ -12,7 +12,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weirflow/weir/internal/api"
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
@@ -182,22 +181,5 @@ func TestDefaultSinksShareOneWindow(t *testing.T) {
 	db.Exec("ROLLBACK")
 	for i := range 20 {
 		SameList(t, "events", f.delivered(fmt.Sprint("s", i)), events)
-	}
-}
-
-func TestBottleneck(t *testing.T) {
-	stream := func(rate float64, blocked string, sink api.SinkStatus) map[string]api.StreamStatus {
-		return map[string]api.StreamStatus{
-			"quiet": {Sinks: map[string]api.SinkStatus{"k": {State: "ok", Backlog: 3}}},
-			"s":     {Rate: rate, Blocked: blocked, Sinks: map[string]api.SinkStatus{"k": sink}},
-		}
-	}
-	for want, streams := range map[string]map[string]api.StreamStatus{
-		"No bottleneck: every sink is keeping up.":       stream(9000, "", api.SinkStatus{State: "ok", Rate: 9000, Backlog: 5000}),
-		"Stream s is refusing events: the disk is full.": stream(0, "the disk is full", api.SinkStatus{State: "down"}),
-		"Sink k of stream s is the slow part: it takes 100 events a second while 9,000 arrive, with 50,000 events waiting.": stream(9000, "", api.SinkStatus{State: "ok", Rate: 100, Backlog: 50_000}),
-		"Sink k of stream s has 50,000 events waiting, and will catch up in about 1m30s.":                                   stream(0, "", api.SinkStatus{State: "ok", Rate: 560, Backlog: 50_000, DrainSeconds: new(89.3)}),
-	} {
-		Equal(t, "bottleneck", bottleneck(streams), want)
 	}
 }

@@ -44,6 +44,7 @@ type Relay struct {
 	listener     *listener
 	wire         *wireServer // nil unless it is in the config
 	intake       *ingest.Intake
+	monitor      monitor
 
 	delivering     context.Context
 	stopDelivering context.CancelFunc

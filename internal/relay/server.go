@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math"
 	"net"
 	"net/http"
@@ -21,6 +20,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/metrics"
 )
 
 // shutdownTime is how long the requests under way have when the relay stops.
@@ -47,7 +47,7 @@ func (r *Relay) serve(ctx context.Context) error {
 		MaxHeaderBytes: 16 << 10,
 		ConnContext:    withConn,
 		ConnState:      r.listener.track,
-		ErrorLog:       slog.NewLogLogger(r.log.Handler(), slog.LevelWarn),
+		ErrorLog:       r.connectionLog(),
 	}
 	failed := make(chan error, 1)
 	var listener net.Listener = r.listener
@@ -89,6 +89,7 @@ func (r *Relay) routes(running context.Context) http.Handler {
 		}
 	})
 	guarded("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, new(r.Status())) })
+	guarded("GET /metrics", metrics.Handler(r.collect).ServeHTTP)
 	open("POST /v1/streams/{stream}", r.guardPost(r.handlePost))
 	guarded("GET /v1/streams/{stream}/events", r.listing(running, listEvents))
 	guarded("GET /v1/streams/{stream}/dead", r.listing(running, listDead))

@@ -6,15 +6,19 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/kafka"
 	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/alert"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/internal/ingest"
+	"github.com/weirflow/weir/metrics"
+	"github.com/weirflow/weir/metrics/kafkametrics"
 )
 
 // A sharedBuffer is a Kafka topic, which other relays may be using too. Its maps are
@@ -26,6 +30,9 @@ type sharedBuffer struct {
 	readers  map[string]*kafka.Source
 	dead     map[string]*kafka.Letters
 	rejected atomic.Uint64
+
+	mu    sync.Mutex
+	sizes weir.Histogram
 }
 
 func openShared(cfg config.Stream, memory deliveryMemory) (*sharedBuffer, error) {
@@ -45,7 +52,38 @@ func (b *sharedBuffer) Append(ctx context.Context, batch weir.Batch) (weir.Recei
 			m.Key = []byte{} // Those with none share one.
 		}
 	})
+	batch.Messages = b.measured(batch.Messages)
 	return b.Buffer.Append(ctx, batch)
+}
+
+// measured notes the sizes of messages in the first pass over them.
+func (b *sharedBuffer) measured(messages iter.Seq2[weir.Message, error]) iter.Seq2[weir.Message, error] {
+	var passed atomic.Bool
+	return func(yield func(weir.Message, error) bool) {
+		if passed.Swap(true) {
+			messages(yield)
+			return
+		}
+		var sizes weir.Histogram
+		edited(messages, func(m *weir.Message) { sizes.Observe(float64(len(m.Body))) })(yield)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.sizes.Add(&sizes)
+	}
+}
+
+func (b *sharedBuffer) reading() alert.Reading {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return alert.Reading{BodyBytes: new(b.sizes)}
+}
+
+func (b *sharedBuffer) record(m metrics.Recorder) {
+	m.Sizes(b.reading().BodyBytes)
+	kafkametrics.Buffer(m, b.Stats())
+	for name, reader := range b.readers {
+		kafkametrics.Source(m.With("sink", name), reader.Stats())
+	}
 }
 
 func (b *sharedBuffer) Reader(name string) (weir.Reader, error) {

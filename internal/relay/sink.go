@@ -18,7 +18,8 @@ type sink struct {
 	dead deadStore
 
 	reader      weir.Reader
-	destination weir.Sink
+	connector   weir.Sink
+	destination weir.Sink // the connector, behind a dedup if it needs one
 	settings    deliver.Config
 	delivery    *deliver.Delivery
 	table       *sqlite.Sink   // the destination, if it is SQL
@@ -38,9 +39,10 @@ func parkDir(streamDir, sink string) string { return filepath.Join(streamDir, "s
 
 // connect gives a sink its reader, its destination and the delivery between them.
 func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sink) (err error) {
-	if k.destination, err = r.sinks.open(s.name, stream, cfg); err != nil {
+	if k.connector, err = r.sinks.open(s.name, stream, cfg); err != nil {
 		return err
 	}
+	k.destination = k.connector
 	if k.table, _ = k.destination.(*sqlite.Sink); k.table == nil && stream.ID != "" {
 		if k.dedup, err = deliver.NewDedup(k.destination, filepath.Join(s.dir, "sinks", k.name, "ids")); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/wire"
 )
 
 // Status returns a snapshot of every stream.
@@ -19,7 +20,10 @@ func (r *Relay) Status() api.Status {
 		status.Streams[name] = api.StreamStatus{Blocked: err.Error()}
 	}
 	r.mu.RUnlock()
-	status.Bottleneck = bottleneck(status.Streams)
+	link, slow := r.link.Stats(), r.monitor.readers.slow()
+	status.Link = api.LinkStatus{Rate: link.Rate, Saturated: link.Saturated, SlowReaders: slow[:min(len(slow), maxSlowReaders)]}
+	r.monitor.annotate(&status)
+	status.Bottleneck, status.BottleneckAt = bottleneck(status)
 	return status
 }
 
@@ -64,6 +68,8 @@ func ownBacklog(sink api.SinkStatus) uint64 {
 func (k *sink) describe(out *api.SinkStatus, stats deliver.Stats) {
 	out.State, out.LastError, out.Rate = string(stats.State), errorText(stats.Cause), k.rate.at(stats.Delivered+stats.Duplicates)
 	out.Concurrency, out.StuckKeys, out.HeldKeys = stats.Concurrency, stats.StuckKeys, stats.HeldKeys
+	out.Batch, out.RateLimit = stats.Batch, stats.Rate
+	_, out.OverLink = k.connector.(*wire.Producer)
 	if b := stats.Blocker; b != nil {
 		out.Blocker = &api.Blocker{ID: b.ID.String(), Offset: b.Offset, Key: string(b.Key), Attempts: b.Attempts, Error: b.Cause.Error()}
 	}

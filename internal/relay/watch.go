@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/alert"
+	"github.com/weirflow/weir/internal/calm"
 )
 
 // watch does what is due each second: it gives up on silent clients, samples rates,
-// logs changes of state, and tries again to open broken streams. An outage is thus a
-// few lines of log, however long it lasts.
+// evaluates alerts, logs changes of state, and tries again to open broken streams. An
+// outage is thus a few lines of log, however long it lasts.
 func (r *Relay) watch(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
@@ -24,8 +26,15 @@ func (r *Relay) watch(ctx context.Context) {
 		}
 		r.listener.expire(clock())
 		for _, s := range r.openStreams() {
-			r.observe(s)
+			// The counts of a closed stream must not follow those of its successor.
+			if s.hold() {
+				r.observe(s)
+				s.release()
+			}
 		}
+		r.monitor.observe(alert.Subject{}, alert.Reading{Held: r.link.Stats().Pressure.Events})
+		r.monitor.readers.look(r.wire)
+		r.monitor.forgetDeparted()
 		r.mu.RLock()
 		broken := slices.Collect(maps.Keys(r.broken))
 		r.mu.RUnlock()
@@ -41,17 +50,22 @@ func (r *Relay) watch(ctx context.Context) {
 func (r *Relay) observe(s *stream) {
 	status := s.status()
 	s.rate.sample(status.Accepted)
+	reading := s.buffer.reading()
+	reading.Refused, reading.Dead = status.Refused, status.Rejected
+	r.monitor.observe(alert.Subject{Stream: s.name}, reading)
 	if status.Blocked != s.blocked {
+		intake := calm.About("intake")
 		if s.blocked = status.Blocked; s.blocked == "" {
-			r.log.Info("taking events again", "stream", s.name)
+			r.log.InfoContext(intake, "taking events again", "stream", s.name)
 		} else {
-			r.log.Warn("pushing back on senders", "stream", s.name, "why", s.blocked)
+			r.log.WarnContext(intake, "pushing back on senders", "stream", s.name, "why", s.blocked)
 		}
 	}
 	for name, sink := range s.sinks {
 		if sink.delivery != nil {
-			now, counts := status.Sinks[name], sink.delivery.Stats().Counts
-			sink.rate.sample(counts.Delivered + counts.Duplicates)
+			now, stats := status.Sinks[name], sink.delivery.Stats()
+			sink.rate.sample(stats.Delivered + stats.Duplicates)
+			r.monitor.observe(alert.Subject{Stream: s.name, Sink: name}, alert.Reading{Dead: stats.Dead, WriteSeconds: &stats.WriteSeconds})
 			r.logChange(s, "sink", name, &sink.state, now.State, now.LastError)
 		}
 	}
@@ -64,9 +78,9 @@ func (r *Relay) logChange(s *stream, kind, name string, logged *string, state, c
 	switch {
 	case state == *logged:
 	case state == string(deliver.OK):
-		r.log.Info(kind+" is ok", "stream", s.name, kind, name)
+		r.log.InfoContext(calm.About("state"), kind+" is ok", "stream", s.name, kind, name)
 	default:
-		r.log.Warn(kind+" is "+state, "stream", s.name, kind, name, "error", cause)
+		r.log.WarnContext(calm.About("state"), kind+" is "+state, "stream", s.name, kind, name, "error", cause)
 	}
 	*logged = state
 }
