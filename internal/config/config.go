@@ -5,8 +5,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,7 +20,8 @@ import (
 type Config struct {
 	// Listen is for HTTP. Wire is for the protocol of that name, or is empty.
 	Listen, Wire string
-	// TLS, if not nil, is for both.
+	OTLP         OTLP
+	// TLS, if not nil, is for every listener.
 	TLS *tls.Config
 	// Token may do anything, and WriteTokens may only send events.
 	Token       string
@@ -32,9 +35,15 @@ type Config struct {
 	Streams map[string]Stream
 }
 
+// OTLP is where OpenTelemetry's logs come in and go.
+type OTLP struct {
+	// GRPC is an address, or is empty.
+	GRPC, Stream string
+}
+
 // Default returns the settings that an empty file gives.
 func Default() Config {
-	return Config{Listen: api.DefaultAddress, Data: "./weir-data", Memory: 32 << 20}
+	return Config{Listen: api.DefaultAddress, Data: "./weir-data", Memory: 32 << 20, OTLP: OTLP{Stream: "otlp"}}
 }
 
 // CheckListen refuses an address that is malformed, or open to others with no token.
@@ -43,13 +52,45 @@ func (c Config) CheckListen() error {
 	if c.Wire != "" {
 		err = errors.Join(err, c.checkAddress("wire", c.Wire))
 	}
+	if c.OTLP.GRPC != "" {
+		err = errors.Join(err, c.checkAddress("otlp.grpc", c.OTLP.GRPC))
+	}
+	taken := map[string]string{}
+	for _, stream := range slices.Sorted(maps.Keys(c.Streams)) {
+		sources := c.Streams[stream].Sources
+		for _, name := range slices.Sorted(maps.Keys(sources)) {
+			if address, what := sources[name].Listen, "source "+name+" of stream "+stream; taken[address] != "" {
+				err = errors.Join(err, fmt.Errorf("%s: %s is also the address of the %s", what, address, taken[address]))
+			} else if address != "" {
+				err, taken[address] = errors.Join(err, c.checkTokenless(what, sources[name])), what
+			}
+		}
+	}
 	return err
 }
 
-func (c Config) checkAddress(key, address string) error {
+func hostOf(key, address string) (string, error) {
 	host, port, err := net.SplitHostPort(address)
 	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
-		return fmt.Errorf("%s: %q is not host:port, such as %s", key, address, api.DefaultAddress)
+		return "", fmt.Errorf("%s: %q is not host:port, such as %s", key, address, api.DefaultAddress)
+	}
+	return host, nil
+}
+
+// checkTokenless is for a source whose protocol has no place for a token.
+func (c Config) checkTokenless(what string, source Source) error {
+	host, err := hostOf(what, source.Listen)
+	if certified := c.TLS != nil && c.TLS.ClientCAs != nil; err != nil || IsLoopback(host) || certified || len(source.Syslog.Allow) > 0 {
+		return err
+	}
+	return fmt.Errorf("%s: %s is reachable from other machines, and its senders have no token: "+
+		"list their networks in allow, or give tls a ca so that they need certificates", what, source.Listen)
+}
+
+func (c Config) checkAddress(key, address string) error {
+	host, err := hostOf(key, address)
+	if err != nil {
+		return err
 	}
 	if c.Token == "" && !IsLoopback(host) {
 		return fmt.Errorf("%s: %s is reachable from other machines, so it needs a token: "+

@@ -23,6 +23,7 @@ type fileText struct {
 	WriteTokens list `yaml:"write_tokens"`
 	TLS         tlsText
 	Wire        struct{ Listen scalar }
+	OTLP        struct{ GRPC, Stream scalar }
 	Link        struct{ Rate scalar }
 	Connections struct {
 		Max        scalar
@@ -86,6 +87,8 @@ func (c *checker) file(cfg *Config, text fileText) {
 	}
 	cfg.TLS = c.serverTLS(text.TLS)
 	set(c, &cfg.Wire, "listen", text.Wire.Listen, asText)
+	set(c, &cfg.OTLP.GRPC, "grpc", text.OTLP.GRPC, asText)
+	set(c, &cfg.OTLP.Stream, "stream", text.OTLP.Stream, func(name string) (string, error) { return name, api.CheckName("stream", name) })
 	set(c, &cfg.LinkRate, "rate", text.Link.Rate, asLinkRate)
 	set(c, &cfg.Admission.MaxConns, "max", text.Connections.Max, asCount)
 	set(c, &cfg.Admission.MaxPerAddr, "per_address", text.Connections.PerAddress, asCount)

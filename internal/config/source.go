@@ -1,9 +1,13 @@
 package config
 
 import (
+	"fmt"
+	"net/netip"
+
 	"github.com/weirflow/weir/connect/kafka"
 	"github.com/weirflow/weir/connect/postgres/pgfeed"
 	"github.com/weirflow/weir/connect/rabbitmq"
+	"github.com/weirflow/weir/connect/syslog"
 )
 
 // A SourceType is a kind of source.
@@ -15,6 +19,8 @@ const (
 	FromRabbitMQ SourceType = "rabbitmq"
 	FromPostgres SourceType = "postgres_changes"
 	FromMySQL    SourceType = "mysql_changes"
+	FromSyslog   SourceType = "syslog"
+	FromTCP      SourceType = "tcp"
 )
 
 // Source is one source's settings. Only those of its type are set.
@@ -25,6 +31,9 @@ type Source struct {
 	Share    bool
 	RabbitMQ rabbitmq.SourceConfig
 	Changes  pgfeed.Config
+	// Listen is set for a source that senders connect to.
+	Listen string
+	Syslog syslog.Config
 }
 
 type sourceFields struct {
@@ -43,6 +52,9 @@ type sourceFields struct {
 
 	Tables list
 	Name   scalar
+
+	Listen scalar
+	Allow  list
 }
 
 var sourceKeys = map[SourceType]keys{
@@ -50,6 +62,8 @@ var sourceKeys = map[SourceType]keys{
 	FromRabbitMQ: {"url queue", "tls queue_type bindings prefetch"},
 	FromPostgres: {"url tables", "name"},
 	FromMySQL:    {"url tables", "name"},
+	FromSyslog:   {"listen", "allow"},
+	FromTCP:      {"listen", "allow"},
 }
 
 func (c *checker) source(stream, name string, source typed[sourceFields], shared bool) (s Source) {
@@ -83,6 +97,22 @@ func (c *checker) source(stream, name string, source typed[sourceFields], shared
 		if shared {
 			c.fail(text.Type, "a change feed has one reader and one order, so its stream needs a local buffer: give that a kafka sink instead")
 		}
+	case FromSyslog, FromTCP:
+		set(c, &s.Listen, "listen", text.Listen, asText)
+		if s.Syslog.Allow = listOf(c, "allow", text.Allow, asNetwork); s.Type == FromTCP {
+			s.Syslog.Format = syslog.Lines
+		}
 	}
 	return s
+}
+
+func asNetwork(text string) (netip.Prefix, error) {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return address.Unmap().Prefix(address.Unmap().BitLen())
+	}
+	network, err := netip.ParsePrefix(text)
+	if err != nil {
+		return network, fmt.Errorf("%q is not an address or a network, such as 10.0.0.0/8", text)
+	}
+	return network, nil
 }

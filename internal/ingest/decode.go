@@ -10,7 +10,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -24,33 +26,45 @@ type decoder struct {
 	with func(body io.Reader, use func(io.Reader) error) error
 }
 
-func decoderFor(encoding string) (*decoder, error) {
-	switch strings.ToLower(strings.TrimSpace(encoding)) {
-	case "", "identity":
-		return nil, nil
-	case "gzip", "x-gzip":
-		return &decoder{128 << 10, withGzip}, nil
-	case "zstd":
-		return &decoder{maxZstdWindow + 1<<20, withZstd}, nil
-	}
-	return nil, fmt.Errorf("%w %.40q: use gzip or zstd", ErrEncoding, encoding)
+// An encoding chooses a decoder by the first bytes of a body.
+type encoding func(head []byte) decoder
+
+func always(d decoder) encoding { return func([]byte) decoder { return d } }
+
+var encodings = map[string]encoding{
+	"": nil, "identity": nil,
+	"gzip": always(gzipDecoder), "x-gzip": always(gzipDecoder),
+	"deflate": always(zlibDecoder), "zlib": always(zlibDecoder),
+	"zstd":   always(decoder{maxWindow + 1<<20, withZstd}),
+	"lz4":    always(decoder{2*maxWindow + 1<<20, withLZ4}), // A block, before and after.
+	"snappy": snappyFor, "x-snappy-framed": snappyFor,
 }
 
-// decode replaces the body with its plain UTF-8.
-func (r *Request) decode(d *decoder) error {
-	if r.body.size() == 0 {
+var gzipDecoder, zlibDecoder = decoder{128 << 10, withGzip}, decoder{128 << 10, withZlib}
+
+func encodingNamed(name string) (encoding, error) {
+	e, known := encodings[strings.ToLower(strings.TrimSpace(name))]
+	if !known {
+		return nil, fmt.Errorf("%w %.40q: use gzip or zstd, or else deflate, snappy or lz4", ErrEncoding, name)
+	}
+	return e, nil
+}
+
+func (r *Request) uncompress(e encoding) error {
+	if e == nil || r.body.size() == 0 {
 		return nil
 	}
-	if d != nil {
-		release, err := r.reserve(d.memory)
-		if err != nil {
-			return err
-		}
-		err = d.with(r.body.section(0, r.body.size()), r.replaceBody)
-		if release(); err != nil {
-			return err
-		}
+	d := e(r.head(16))
+	release, err := r.reserve(d.memory)
+	if err != nil {
+		return err
 	}
+	defer release()
+	return d.with(r.body.section(0, r.body.size()), r.replaceBody)
+}
+
+// toUTF8 obeys a byte order mark.
+func (r *Request) toUTF8() error {
 	// Only a body that begins outside ASCII can begin with a byte order mark, and is worth a copy.
 	if head := r.head(1); len(head) == 0 || head[0] < utf8.RuneSelf {
 		return nil
@@ -69,8 +83,12 @@ func (r *Request) head(n int) []byte {
 }
 
 func (r *Request) replaceBody(with io.Reader) error {
+	return r.rewrite(func(into *spool) error { return into.fill(with) })
+}
+
+func (r *Request) rewrite(write func(into *spool) error) error {
 	decoded := spool{intake: r.body.intake, priority: r.body.priority}
-	err := cmp.Or(decoded.fill(with), decoded.finish())
+	err := cmp.Or(write(&decoded), decoded.finish())
 	r.body.release()
 	r.body = decoded
 	return err
@@ -87,16 +105,26 @@ func withGzip(body io.Reader, use func(io.Reader) error) error {
 	return use(z)
 }
 
-// maxZstdWindow is the most that RFC 9659 lets an HTTP sender ask for. Any frame
+func withZlib(body io.Reader, use func(io.Reader) error) error {
+	z, err := zlib.NewReader(body)
+	if err != nil {
+		return &unreadableError{err}
+	}
+	return use(z)
+}
+
+func withLZ4(body io.Reader, use func(io.Reader) error) error { return use(lz4.NewReader(body)) }
+
+// maxWindow is the most that RFC 9659 lets an HTTP sender ask of zstd. Any frame
 // of a body may, so it is reserved for all.
-const maxZstdWindow = 8 << 20
+const maxWindow = 8 << 20
 
 var zstdDecoders sync.Pool
 
 func withZstd(body io.Reader, use func(io.Reader) error) (err error) {
 	z, ok := zstdDecoders.Get().(*zstd.Decoder)
 	if !ok {
-		z, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		z, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/otlp"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/disk"
 	"github.com/weirflow/weir/limit"
@@ -33,7 +34,7 @@ const (
 	maxListed = 100
 )
 
-// An error from [Intake.Receive] is one of these, [weir.ErrTooLarge] or a [weir.BusyError].
+// An error from [Intake.Receive] is one of these, [otlp.ErrInvalid], [weir.ErrTooLarge] or a [weir.BusyError].
 var (
 	ErrInvalid  = errors.New("invalid body")
 	ErrEncoding = errors.New("unsupported Content-Encoding")
@@ -83,8 +84,10 @@ type Body struct {
 	// Length is as announced, or negative.
 	Length   int64
 	Encoding string
-	// Text makes each line an event's message.
-	Text bool
+	// MediaType is text/plain to make each line an event's message, or that of MessagePack. Any other is JSON.
+	MediaType string
+	// Logs, if set, makes the body an OTLP export, whatever its media type.
+	Logs otlp.Format
 	// Lines takes the body line by line, and its bad lines even if none is good.
 	Lines bool
 	// Priority is its stream's.
@@ -107,7 +110,7 @@ type Request struct {
 
 // Receive reads and parses a body.
 func (in *Intake) Receive(body Body) (_ *Request, err error) {
-	decoder, err := decoderFor(body.Encoding)
+	encoding, err := encodingNamed(body.Encoding)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +128,7 @@ func (in *Intake) Receive(body Body) (_ *Request, err error) {
 	if err := cmp.Or(r.body.fill(body), r.body.finish()); err != nil {
 		return nil, err
 	}
-	if err := r.decode(decoder); err != nil {
+	if err := r.uncompress(encoding); err != nil {
 		return nil, err
 	}
 	if err := r.parse(body); err != nil {

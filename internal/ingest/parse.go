@@ -18,6 +18,17 @@ import (
 
 // parse sorts the body into good and bad events.
 func (r *Request) parse(body Body) error {
+	if body.Logs != 0 {
+		return r.parseLogs(body.Logs)
+	}
+	prepare := r.toUTF8
+	switch body.MediaType {
+	case "application/msgpack", "application/x-msgpack", "application/vnd.msgpack":
+		prepare = r.unpack
+	}
+	if err := prepare(); err != nil {
+		return err
+	}
 	if r.body.size() > minBuffer {
 		// In memory, a scan only needs room to rewrite one event.
 		need := min(int(r.body.size()), events.MaxBytes)
@@ -33,41 +44,54 @@ func (r *Request) parse(body Body) error {
 	r.good.expect = int(r.body.size() + r.body.size()/32)
 
 	format := events.Values
-	if body.Text {
+	if body.MediaType == "text/plain" {
 		format = events.Text
 	} else if body.Lines {
 		format = events.Lines
 	}
-	_, err := r.sort(format)
+	_, err := r.sort(r.scan(format))
 	if syntax, broken := errors.AsType[*events.SyntaxError](err); broken {
 		var looksLikeLines bool
 		if err = nil; !events.OpensDocument(r.head(minBuffer)) {
-			looksLikeLines, err = r.sort(events.Lines)
+			looksLikeLines, err = r.sort(r.scan(events.Lines))
 		}
 		if !looksLikeLines && (err == nil || errors.Is(err, ErrInvalid)) {
 			return fmt.Errorf("%w: %w", ErrInvalid, syntax)
 		}
 	}
-	if err == nil && r.Good == 0 && r.Rejected > 0 && !body.Lines {
-		kind := ErrInvalid
-		if errors.Is(r.firstFault, events.ErrTooLarge) {
-			kind = weir.ErrTooLarge
-		}
-		return fmt.Errorf("%w: line %d: %w", kind, r.Errors[0].Line, r.firstFault)
+	if err != nil || body.Lines {
+		return err
 	}
-	return err
+	return r.needGood("line")
+}
+
+// needGood refuses a request whose events are all bad. They are numbered by that unit.
+func (r *Request) needGood(unit string) error {
+	if r.Good > 0 || r.Rejected == 0 {
+		return nil
+	}
+	kind := ErrInvalid
+	if errors.Is(r.firstFault, weir.ErrTooLarge) {
+		return fmt.Errorf("%s %d: %w", unit, r.Errors[0].Line, r.firstFault)
+	} else if errors.Is(r.firstFault, events.ErrTooLarge) {
+		kind = weir.ErrTooLarge
+	}
+	return fmt.Errorf("%w: %s %d: %w", kind, unit, r.Errors[0].Line, r.firstFault)
+}
+
+func (r *Request) scan(format events.Format) iter.Seq2[events.Event, error] {
+	if r.body.file != nil {
+		return events.Scan(r.body.section(0, r.body.size()), format)
+	}
+	return events.ScanBytes(r.body.buf, format)
 }
 
 // sort starts afresh, and reports whether some unindented line was a whole object.
-func (r *Request) sort(format events.Format) (alone bool, _ error) {
+func (r *Request) sort(scan iter.Seq2[events.Event, error]) (alone bool, _ error) {
 	r.good.release()
 	r.bad.release()
 	r.Good, r.Rejected, r.Errors, r.firstFault, r.oversized, r.Fingerprint = 0, 0, nil, nil, 0, 0
 
-	scan := events.ScanBytes(r.body.buf, format)
-	if r.body.file != nil {
-		scan = events.Scan(r.body.section(0, r.body.size()), format)
-	}
 	for e, err := range scan {
 		switch alone = alone || e.Alone; {
 		case err != nil:
@@ -136,7 +160,7 @@ func (r *Request) Rejects() iter.Seq2[Reject, error] {
 			if err == nil {
 				field := func(i int) int64 { return int64(binary.LittleEndian.Uint32(record[4*i:])) }
 				reject = Reject{Fault: string(record[rejectHead:][:field(2)]), Data: record[rejectHead+field(2):]}
-				if len(reject.Data) == 0 {
+				if len(reject.Data) == 0 && field(0) < field(1) {
 					reject.Oversized = r.body.section(field(0), field(1))
 				}
 			}

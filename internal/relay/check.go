@@ -28,7 +28,10 @@ func Check(cfg config.Config) error {
 			}
 		}
 		for _, sourceName := range slices.Sorted(maps.Keys(stream.Sources)) {
-			from, problem := openOrigin(stream.Sources[sourceName], cfg.Data, keyColumns(stream), memory)
+			if stream.Sources[sourceName].Listen != "" {
+				continue // CheckListen has seen it.
+			}
+			from, problem := openOrigin(stream.Sources[sourceName], cfg.Data, keyColumns(stream), memory, nil)
 			if note("source "+sourceName, problem); problem == nil {
 				note("source "+sourceName, from.source.Close())
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/weirflow/weir/connect/rabbitmq"
 	"github.com/weirflow/weir/connect/redis"
 	"github.com/weirflow/weir/internal/config"
+	"github.com/weirflow/weir/queue"
 )
 
 // An origin is a source of any kind.
@@ -18,24 +19,34 @@ type origin struct {
 		weir.Source
 		io.Closer
 	}
-	// lag, if set, returns how many messages have yet to be taken.
-	lag func() uint64
+	// look, if set, returns how many messages have yet to be taken, unless it cannot
+	// tell, and what keeps the source from its broker.
+	look func() (lag *uint64, fault error)
+	// port, if set, runs the source, which outlives its stream.
+	port *port
 }
 
-// openOrigin touches neither dir nor the network. Columns are those that a change must have.
-func openOrigin(cfg config.Source, dir string, columns map[string][]string, memory deliveryMemory) (origin, error) {
+// openOrigin touches neither dir nor the network. Columns are those that a change must have,
+// and hasRoom says whether the stream would take messages now.
+func openOrigin(cfg config.Source, dir string, columns map[string][]string, memory deliveryMemory, hasRoom func() bool) (origin, error) {
 	switch {
 	case cfg.Type == config.FromKafka && cfg.Share:
-		queue, err := kafka.NewQueue(kafka.QueueConfig{Cluster: cfg.Kafka.Cluster, Topic: cfg.Kafka.Topic, Group: cfg.Kafka.Group})
-		return origin{source: queue}, err
+		source, err := kafka.NewQueue(kafka.QueueConfig{Cluster: cfg.Kafka.Cluster, Topic: cfg.Kafka.Topic, Group: cfg.Kafka.Group, Ready: hasRoom})
+		return origin{source: source, look: func() (*uint64, error) { return nil, source.Stats().Err }}, err
 	case cfg.Type == config.FromKafka:
 		cfg.Kafka.Memory = memory.readAhead()
 		source, err := kafka.NewSource(cfg.Kafka)
-		return origin{source, func() uint64 { return source.Stats().Lag }}, err
+		return origin{source: source, look: func() (*uint64, error) {
+			stats := source.Stats()
+			return knownIf(len(stats.Partitions) > 0, stats.Lag), stats.Err
+		}}, err
 	case cfg.Type == config.FromRabbitMQ:
 		cfg.RabbitMQ.Dir = dir
 		source, err := rabbitmq.NewSource(cfg.RabbitMQ)
-		return origin{source, func() uint64 { return uint64(source.Stats().Backlog) }}, err
+		return origin{source: source, look: func() (*uint64, error) {
+			stats := source.Stats()
+			return knownIf(stats.Connected, uint64(stats.Backlog+stats.Unacked)), stats.Cause
+		}}, err
 	}
 	cfg.Changes.Dir, cfg.Changes.Columns = dir, map[string][]string{}
 	for _, table := range cfg.Changes.Tables {
@@ -47,6 +58,26 @@ func openOrigin(cfg config.Source, dir string, columns map[string][]string, memo
 	}
 	feed, err := follow(cfg.Changes)
 	return origin{source: feed}, err
+}
+
+func knownIf(known bool, n uint64) *uint64 {
+	if !known {
+		return nil
+	}
+	return &n
+}
+
+// roomIn returns a test of whether a buffer would take more. A journal is asked by its
+// backlog, since after a restart nothing has yet found it full.
+func roomIn(b buffer, cfg config.Stream) func() bool {
+	return func() bool {
+		if local, ok := b.(*localBuffer); ok {
+			stats := local.Stats()
+			return cfg.Buffer.Overflow != queue.Block || stats.BacklogBytes <= stats.Capacity/4*3
+		}
+		stats := b.(*sharedBuffer).Stats()
+		return stats.Partitions > 0 && stats.Blocked == nil
+	}
 }
 
 // keyColumns returns the columns of each table that a stream's sinks make cache keys of.

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/otlp"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/ingest"
 	"github.com/weirflow/weir/internal/signature"
@@ -26,16 +27,28 @@ func (r *Relay) handlePost(w http.ResponseWriter, req *http.Request) {
 		writeError(w, http.StatusBadRequest, err)
 		return
 	}
-	result, err := r.post(req, name)
-	if err == nil {
+	mediaType, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
+	result, err := r.post(name, req.Header, ingest.Body{
+		Reader:    pacedBody(req),
+		Length:    req.ContentLength,
+		Encoding:  req.Header.Get("Content-Encoding"),
+		MediaType: strings.ToLower(strings.TrimSpace(mediaType)),
+		Lines:     req.URL.RawQuery != "" && req.URL.Query().Get("lines") == "true",
+	})
+	if err != nil {
+		writeError(w, r.refusal(name, err), err)
+	} else {
 		writeJSON(w, http.StatusOK, &result)
-		return
 	}
-	code := statusOf(err)
+}
+
+// refusal returns the status for a request that was not stored, and counts it if it is pushback.
+func (r *Relay) refusal(name string, err error) (code int) {
+	code = statusOf(err)
 	if s, _ := r.findStream(name); code == http.StatusServiceUnavailable && s != nil {
 		s.refused.Add(1)
 	}
-	writeError(w, code, err)
+	return code
 }
 
 func statusOf(err error) int {
@@ -46,9 +59,9 @@ func statusOf(err error) int {
 		return http.StatusRequestTimeout
 	case errors.Is(err, weir.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
-	case errors.Is(err, ingest.ErrInvalid), errors.Is(err, errTooManyStreams):
+	case errors.Is(err, ingest.ErrInvalid), errors.Is(err, otlp.ErrInvalid), errors.Is(err, errTooManyStreams):
 		return http.StatusBadRequest
-	case errors.Is(err, ingest.ErrEncoding):
+	case errors.Is(err, ingest.ErrEncoding), errors.Is(err, otlp.ErrMediaType):
 		return http.StatusUnsupportedMediaType
 	case errors.Is(err, errKeyReused):
 		return http.StatusUnprocessableEntity
@@ -58,17 +71,10 @@ func statusOf(err error) int {
 }
 
 // post stores a request. A stream is made only for one that has something to store.
-func (r *Relay) post(req *http.Request, name string) (api.Result, error) {
+func (r *Relay) post(name string, header http.Header, body ingest.Body) (api.Result, error) {
 	settings := r.settings(name)
-	mediaType, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
-	request, err := r.intake.Receive(ingest.Body{
-		Reader:   pacedBody(req),
-		Length:   req.ContentLength,
-		Encoding: req.Header.Get("Content-Encoding"),
-		Text:     strings.EqualFold(strings.TrimSpace(mediaType), "text/plain"),
-		Lines:    req.URL.RawQuery != "" && req.URL.Query().Get("lines") == "true",
-		Priority: settings.Priority,
-	})
+	body.Priority = settings.Priority
+	request, err := r.intake.Receive(body)
 	if err != nil {
 		return api.Result{}, err
 	}
@@ -83,9 +89,9 @@ func (r *Relay) post(req *http.Request, name string) (api.Result, error) {
 	defer s.release()
 	events := request.Events()
 	if len(settings.KeepHeaders) > 0 {
-		events = edited(events, keepingHeaders(req.Header, settings.KeepHeaders))
+		events = edited(events, keepingHeaders(header, settings.KeepHeaders))
 	}
-	return r.store(s, request, events, req.Header.Get("Idempotency-Key"))
+	return r.store(s, request, events, header.Get("Idempotency-Key"))
 }
 
 // keepingHeaders puts the field _headers in each event, where every sink and path can

@@ -42,7 +42,9 @@ type Relay struct {
 	lock         io.Closer
 	link         *link.Link
 	listener     *listener
-	wire         *wireServer // nil unless it is in the config
+	wire         *wireServer    // nil unless it is in the config
+	grpc         *link.Listener // nil unless it is in the config
+	ports        ports
 	intake       *ingest.Intake
 	monitor      monitor
 
@@ -86,8 +88,12 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 	if r.lock, err = disk.OS.Lock(filepath.Join(cfg.Data, "lock")); err != nil {
 		return nil, fmt.Errorf("data directory %s: %w", cfg.Data, err)
 	}
+	var bound []io.Closer
 	defer func() {
 		if err != nil {
+			for _, listener := range bound {
+				listener.Close()
+			}
 			r.lock.Close()
 		}
 	}()
@@ -99,18 +105,37 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 		return nil, err
 	}
 	admission := cfg.Admission
-	admission.MaxConns, admission.Pressure = cmp.Or(admission.MaxConns, maxConnections), r.intake.Short
+	admission.MaxConns, admission.Pressure = r.maxConns(), r.intake.Short
 	if r.listener, err = listen(cfg.Listen, r.link, admission); err != nil {
 		return nil, err
 	}
+	bound = append(bound, r.listener)
 	if r.wire, err = r.listenWire(admission); err != nil {
-		return nil, errors.Join(err, r.listener.Close())
+		return nil, err
+	} else if r.wire != nil {
+		bound = append(bound, r.wire.listener)
+	}
+	if cfg.OTLP.GRPC != "" {
+		if r.grpc, err = r.listenGRPC(admission); err != nil {
+			return nil, err
+		}
+		bound = append(bound, r.grpc)
+	}
+	if err := r.ports.checkFree(cfg.Streams); err != nil {
+		return nil, err
 	}
 
 	r.delivering, r.stopDelivering = context.WithCancel(context.Background())
 	r.openAll(cfg.Streams, stored)
+	if err := r.updatePorts(); err != nil {
+		r.closePorts()
+		r.stopDelivering()
+		return nil, errors.Join(err, r.closeAll())
+	}
 	return r, nil
 }
+
+func (r *Relay) maxConns() int { return cmp.Or(r.cfg.Admission.MaxConns, maxConnections) }
 
 // Addr returns the address that the relay listens on.
 func (r *Relay) Addr() net.Addr { return r.listener.Addr() }
@@ -140,6 +165,15 @@ func (r *Relay) Run(ctx context.Context) error {
 		r.log.Info("listening for the wire protocol", "address", r.wire.listener.Addr())
 		servers.Go(func() error { return r.wire.serve(serving) })
 	}
+	if r.grpc != nil {
+		r.log.Info("listening for OTLP over gRPC", "address", r.grpc.Addr())
+		servers.Go(func() error { return r.serveGRPC(serving) })
+	}
+	servers.Go(func() error {
+		<-serving.Done()
+		r.closePorts()
+		return nil
+	})
 	err := servers.Wait()
 	stop()
 	watcher.Wait()

@@ -25,6 +25,10 @@ func (r *Relay) Reload(cfg config.Config) (err error) {
 	if !sameApartFromStreams(cfg, r.cfg) {
 		return errors.New("only streams and certificates can change without a restart")
 	}
+	if err := r.ports.checkFree(cfg.Streams); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.updatePorts()) }() // After the streams are free again.
 	r.opening.Lock()
 	defer r.opening.Unlock()
 	if r.delivering.Err() != nil {

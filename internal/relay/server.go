@@ -20,6 +20,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/dashboard"
 	"github.com/weirflow/weir/metrics"
 )
 
@@ -80,6 +81,7 @@ func (r *Relay) routes(running context.Context) http.Handler {
 	open := func(pattern string, handle http.HandlerFunc) { mux.Handle(pattern, handle) }
 	guarded := func(pattern string, handle http.HandlerFunc) { mux.Handle(pattern, r.guard(mayOperate, handle)) }
 
+	dashboard.Register(mux)
 	open("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	open("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if running.Err() != nil {
@@ -91,6 +93,7 @@ func (r *Relay) routes(running context.Context) http.Handler {
 	guarded("GET /v1/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, new(r.Status())) })
 	guarded("GET /metrics", metrics.Handler(r.collect).ServeHTTP)
 	open("POST /v1/streams/{stream}", r.guardPost(r.handlePost))
+	open("POST /v1/logs", r.guardLogs(r.handleLogs))
 	guarded("GET /v1/streams/{stream}/events", r.listing(running, listEvents))
 	guarded("GET /v1/streams/{stream}/dead", r.listing(running, listDead))
 	guarded("POST /v1/streams/{stream}/dead/retry", r.command(running, retryDead))
@@ -116,7 +119,7 @@ func handleUnrouted(mux *http.ServeMux, w http.ResponseWriter, req *http.Request
 	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
 		other := *req
 		other.Method = method
-		if _, pattern := mux.Handler(&other); strings.HasPrefix(pattern, method) && method != req.Method && req.URL.Path == path.Clean(req.URL.Path) {
+		if _, pattern := mux.Handler(&other); strings.HasPrefix(pattern, method) && method != req.Method && req.URL.Path != "/" && req.URL.Path == path.Clean(req.URL.Path) {
 			w.Header().Set("Allow", method)
 			writeError(w, http.StatusMethodNotAllowed, fmt.Errorf("use %s here", method))
 			return

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -16,7 +17,7 @@ import (
 	"github.com/weirflow/weir/internal/ingest"
 )
 
-// A source feeds a stream from a broker or a database. It is a delivery whose
+// A source feeds a stream from a broker, a database or a port. It is a delivery whose
 // sink is the stream's buffer, so a message is acknowledged once it is safe there.
 type source struct {
 	from     origin
@@ -25,11 +26,15 @@ type source struct {
 }
 
 func newSource(s *stream, from origin, window weir.Size) (*source, error) {
-	delivery, err := deliver.New(from.source, weir.SinkFunc(s.take), deliver.Config{
-		Window: window, Grace: 2 * time.Second, DeadLetters: s.rejected,
+	delivery, err := feed(from.source, s.take, s.rejected, window)
+	return &source{from: from, delivery: delivery, state: string(deliver.OK)}, err
+}
+
+func feed(from weir.Source, take weir.SinkFunc, rejected weir.Appender, window weir.Size) (*deliver.Delivery, error) {
+	return deliver.New(from, take, deliver.Config{
+		Window: window, Grace: 2 * time.Second, DeadLetters: rejected,
 		RejectRun: -1, // A buffer rejects only what can never fit.
 	})
-	return &source{from: from, delivery: delivery, state: string(deliver.OK)}, err
 }
 
 func (f *source) run(ctx context.Context) error {
@@ -39,8 +44,15 @@ func (f *source) run(ctx context.Context) error {
 func (f *source) status() api.SourceStatus {
 	stats := f.delivery.Stats()
 	status := api.SourceStatus{Received: stats.Delivered, State: string(stats.State), LastError: errorText(stats.Cause)}
-	if f.from.lag != nil {
-		status.Lag = new(f.from.lag())
+	if f.from.look != nil {
+		// To the delivery, a source that is slow to fail looks well between its failures.
+		var fault error
+		if status.Lag, fault = f.from.look(); fault != nil && stats.State == deliver.OK {
+			status.State, status.LastError = string(deliver.Down), fault.Error()
+		}
+	}
+	if p := f.from.port; p != nil {
+		status.LastError = cmp.Or(status.LastError, errorText(p.source.Stats().LastRefusal))
 	}
 	return status
 }

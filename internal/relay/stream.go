@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/config"
 )
 
@@ -93,7 +94,15 @@ func (r *Relay) assemble(s *stream, cfg config.Stream) (err error) {
 		}
 	}
 	for name := range cfg.Sources {
-		from, err := openOrigin(cfg.Sources[name], filepath.Join(s.dir, "sources", name), keyColumns(cfg), r.memory)
+		if cfg.Sources[name].Listen != "" {
+			p, err := r.port(portName{s.name, name}, cfg.Sources[name])
+			if err != nil {
+				return err
+			}
+			s.sources[name] = &source{from: origin{source: p.source, port: p}, delivery: p.delivery, state: string(deliver.OK)}
+			continue
+		}
+		from, err := openOrigin(cfg.Sources[name], filepath.Join(s.dir, "sources", name), keyColumns(cfg), r.memory, roomIn(s.buffer, cfg))
 		if err != nil {
 			return err
 		}
@@ -131,7 +140,9 @@ func (r *Relay) start(s *stream, wanted bool) {
 		run(s.life, "sink", name, k.run)
 	}
 	for name, f := range s.sources {
-		run(receiving, "source", name, f.run)
+		if f.from.port == nil {
+			run(receiving, "source", name, f.run)
+		}
 	}
 }
 

@@ -1,0 +1,145 @@
+package relay
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/weirflow/weir/connect/otlp"
+	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/ingest"
+	"github.com/weirflow/weir/link"
+)
+
+// guardLogs is guard, with its 401 in OTLP's own terms. A stream that wants
+// signatures takes no export without a token.
+func (r *Relay) guardLogs(next http.HandlerFunc) http.HandlerFunc {
+	guarded := r.guard(mayWrite, next)
+	return func(w http.ResponseWriter, req *http.Request) {
+		needsToken := len(r.tokens) > 0 || r.settings(r.cfg.OTLP.Stream).Signature.Scheme != ""
+		if needsToken && r.tokens.grant(req.Header.Get("Authorization")) < mayWrite {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			otlp.NewExport(w, req).Refuse(http.StatusUnauthorized, errNoToken)
+		} else {
+			guarded(w, req)
+		}
+	}
+}
+
+func (r *Relay) handleLogs(w http.ResponseWriter, req *http.Request) {
+	var body io.Reader
+	if req.ProtoMajor == 1 {
+		body = pacedBody(req)
+	} else {
+		body = &timedCall{req.Body, http.NewResponseController(w), time.Now()}
+	}
+	name, export := r.cfg.OTLP.Stream, otlp.NewExport(w, req)
+	var result api.Result
+	payload, err := export.Open(body)
+	if err == nil {
+		result, err = r.post(name, req.Header, ingest.Body{Reader: payload, Length: payload.Length, Encoding: payload.Encoding, Logs: payload.Format})
+	}
+	switch {
+	case err != nil:
+		export.Refuse(r.refusal(name, err), err)
+	case result.Rejected > 0:
+		export.Accept(result.Rejected+result.Dropped, fmt.Sprintf("record %d: %s", result.Errors[0].Line, result.Errors[0].Error))
+	default:
+		export.Accept(result.Dropped, "dropped by the stream's overflow policy")
+	}
+}
+
+// A timedCall is the body of one of a connection's many calls, so it has deadlines of its own.
+type timedCall struct {
+	body    io.Reader
+	control *http.ResponseController
+	began   time.Time
+}
+
+func (c *timedCall) Read(p []byte) (int, error) {
+	if err := c.control.SetReadDeadline(time.Now().Add(min(bodySilence, bodyTime-time.Since(c.began)))); err != nil {
+		return 0, err
+	}
+	return c.body.Read(p)
+}
+
+func (r *Relay) listenGRPC(admission link.Admission) (*link.Listener, error) {
+	inner, err := net.Listen("tcp", r.cfg.OTLP.GRPC)
+	if err != nil {
+		return nil, err
+	}
+	admitted, err := r.link.Admit(inner, admission)
+	if err != nil {
+		return nil, errors.Join(err, inner.Close())
+	}
+	return admitted, nil
+}
+
+// maxCalls is the most that one connection has under way. Its others wait at the sender.
+const maxCalls = 16
+
+// serveGRPC answers calls until ctx ends, and returns when no handler is running.
+func (r *Relay) serveGRPC(ctx context.Context) (err error) {
+	var handling sync.RWMutex
+	// Calls are bounded as requests are on the HTTP listener, where each has a connection.
+	calls, export := make(chan struct{}, r.maxConns()), r.guardLogs(r.handleLogs)
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			refuse := otlp.NewExport(w, req).Refuse
+			if !handling.TryRLock() {
+				refuse(http.StatusServiceUnavailable, errStopping)
+				return
+			}
+			defer handling.RUnlock()
+			if req.Method != http.MethodPost || req.URL.Path != otlp.GRPCPath {
+				refuse(http.StatusNotFound, errors.New("the relay takes only logs"))
+				return
+			}
+			select {
+			case calls <- struct{}{}:
+				defer func() { <-calls }()
+				export(w, req)
+			default:
+				refuse(http.StatusServiceUnavailable, errors.New("too many calls at once"))
+			}
+		}),
+		Protocols: new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxCalls, MaxReadFrameSize: 16 << 10, WriteByteTimeout: bodySilence,
+			// A handler never waits for memory as it reads, so little of this fills.
+			MaxReceiveBufferPerConnection: 256 << 10, MaxReceiveBufferPerStream: 256 << 10,
+		},
+		MaxHeaderBytes: 16 << 10, ReadHeaderTimeout: headerSilence, IdleTimeout: idleSilence,
+		ConnState: link.ConnState,
+		ErrorLog:  r.connectionLog(),
+	}
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	var listener net.Listener = r.grpc
+	if r.cfg.TLS != nil {
+		listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			secure := r.certificates.Load().Clone()
+			secure.NextProtos = []string{"h2"}
+			return secure, nil
+		}})
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), shutdownTime)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		server.Close()
+	}
+	handling.Lock()
+	return err
+}
