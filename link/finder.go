@@ -39,9 +39,10 @@ type finder struct {
 
 // A drain is the time from noticing a queue until it has gone.
 type drain struct {
-	ticks  int // Zero if there is no drain.
-	inVain time.Duration
-	peak   float64 // The best rate delivered.
+	begun    bool
+	fruitful int // Ticks in which the queue shrank.
+	inVain   time.Duration
+	peak     float64 // The best rate delivered.
 }
 
 // next returns the limit for the next tick.
@@ -57,9 +58,9 @@ func (f *finder) next(o observation) float64 {
 		f.notice(o)
 	// A connection that began behind a queue takes it for part of its path, so a drain
 	// goes on until nothing more comes out.
-	case f.queuedTicks > 0, f.drain.ticks > 0 && o.draining():
+	case f.queuedTicks > 0, f.drain.begun && o.draining():
 		f.relieve(o)
-	case f.drain.ticks > 0:
+	case f.drain.begun:
 		f.endDrain()
 	default:
 		f.climb(o)
@@ -77,7 +78,7 @@ func (f *finder) remember(o observation) {
 	// A burst may only be making up for the last tick.
 	f.recent[0] = min(o.deliveredRate(), (o.deliveredRate()+f.previous.rate)/2)
 	f.jitter *= 0.99
-	if f.limit > 0 && f.drain.ticks == 0 {
+	if f.limit > 0 && !f.drain.begun {
 		forgone := max(0, f.capacity*o.interval.Seconds()-o.sent)
 		f.jitter = max(f.jitter, f.previous.backlog-o.backlog()-forgone)
 	}
@@ -112,23 +113,24 @@ func (f *finder) notice(o observation) {
 
 func (f *finder) beginDrain(o observation) {
 	f.capacity = max(f.recent[0], f.capacity/2, minRate)
-	f.drain, f.unused = drain{ticks: 1}, 0
+	f.drain, f.unused = drain{begun: true}, 0
 	f.limit = max(cruise*f.capacity-o.backlog()/drainTime.Seconds(), f.capacity/2)
 }
 
 func (f *finder) relieve(o observation) {
 	switch d := &f.drain; {
-	case d.ticks == 0 && f.queuedTicks == 1 && o.backlog() < 3*f.tolerable(o):
+	case !d.begun && f.queuedTicks == 1 && o.backlog() < 3*f.tolerable(o):
 		// One late acknowledgement looks the same.
-	case d.ticks == 0, o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the link has shrunk again.
+	case !d.begun, o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the link has shrunk again.
 		f.beginDrain(o)
 	case d.inVain >= futile:
 		*f = finder{truce: truce}
 	default:
 		// Not the mean: the link idles while connections wait to repair a loss.
 		d.peak = max(d.peak, f.recent[0])
-		d.ticks++
-		if !o.draining() {
+		if o.draining() {
+			d.fruitful++
+		} else {
 			d.inVain += o.interval
 			f.limit *= 0.97
 		}
@@ -136,10 +138,10 @@ func (f *finder) relieve(o observation) {
 }
 
 func (f *finder) endDrain() {
-	if f.drain.peak > 1.1*f.limit {
+	if f.drain.fruitful >= 2 {
 		f.capacity = max(f.drain.peak, f.recent[0])
 	} else {
-		// Jitter makes brief queues too. Believing each would walk the limit down to nothing.
+		// Jitter and pauses make brief queues too. Believing each would walk the limit down.
 		f.capacity = max(slices.Max(f.recent[:]), minRate)
 	}
 	f.limit, f.drain = cruise*f.capacity, drain{}

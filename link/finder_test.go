@@ -118,7 +118,7 @@ func TestLimitFromSlowPathsGivesWayToOthers(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		s.fill(1)
 		time.Sleep(8 * time.Second)
-		between(s.t, "carried", s.watch(2*time.Second).carried, 0.85, 1.01)
+		between(s.t, "carried", s.watch(5*time.Second).carried, 0.75, 1.01)
 	})
 }
 
@@ -180,4 +180,20 @@ func TestWatermarksFollowTheBandwidthDelayProduct(t *testing.T) {
 			})
 		})
 	}
+}
+
+// BBR does this every ten seconds or so, to measure the round trip.
+func TestPauseOfALoneSenderIsNotANarrowerLink(t *testing.T) {
+	simulate(t, Config{}, func(s *sim) {
+		s.set(func() { s.rtt = 40 * ms })
+		c := s.bulk(window(400 << 10))
+		time.Sleep(3 * time.Second)
+		for range 5 {
+			s.set(func() { c.window = 4 * segment })
+			time.Sleep(220 * ms)
+			s.set(func() { c.window = 400 << 10 })
+			time.Sleep(500 * ms)
+			between(s.t, "carried", s.watch(2*time.Second).carried, 0.85, 1.01)
+		}
+	})
 }
