@@ -73,6 +73,8 @@ func (s *Source) accept(listener net.Listener) {
 			continue
 		}
 		s.readers.Go(func() {
+			s.change(func() { s.stats.Conns++ })
+			defer s.change(func() { s.stats.Conns-- })
 			if err := s.serve(c.(*link.Conn)); err != nil {
 				s.refuse(peerOf(c), err)
 			}

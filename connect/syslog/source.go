@@ -51,8 +51,8 @@ type Config struct {
 
 // Stats is a snapshot of a [Source].
 type Stats struct {
-	// Held counts the messages that are read and not yet committed.
-	Held int
+	// Conns counts connections, and Held the messages that are read and not yet committed.
+	Conns, Held int
 	// Refused counts connections that were not allowed, failed at TLS or spoke HTTP.
 	Refused     uint64
 	LastRefusal error
