@@ -105,10 +105,12 @@ func (p *plan) run(g *ledger, expires int64) (done result, err error) {
 // before it.
 func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, written receipts) {
 	forgotten := map[string]bool{} // The ids that were claimed for a message that is too old.
+	met := map[weir.ID]bool{}      // The versions of this batch, which have no receipts yet.
 	for i, e := range p.entries {
 		if p.outcomes[i] != nil {
 			continue
 		}
+		id := p.msgs[i].ID
 		prior, seen := known[e.ID]
 		switch {
 		case e.ID == "":
@@ -125,13 +127,15 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, writte
 			if p.layout.keyed {
 				p.writes = append(p.writes, write{index: i, again: true})
 			}
-		case p.upsert && (e.before(prior) || written.cover(p.msgs[i].ID)):
-			// The row has a later version. A request that is retried has a later time too.
+		case p.upsert && (met[id] || written.cover(id)):
+			// The row has a later version, though a request that is retried has a later time.
+		case p.upsert && e.before(prior):
+			p.unchanged = append(p.unchanged, id)
 		case p.upsert:
 			// Even a duplicate becomes the version that a late one must be later than.
 			p.corrections, known[e.ID] = append(p.corrections, g.replace(e)), e
 			if e.Digest == prior.Digest {
-				p.outcomes[i], p.unchanged = weir.ErrDuplicate, append(p.unchanged, p.msgs[i].ID)
+				p.outcomes[i], p.unchanged = weir.ErrDuplicate, append(p.unchanged, id)
 			} else {
 				p.writes = append(p.writes, write{index: i})
 			}
@@ -139,6 +143,9 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, writte
 			p.outcomes[i] = weir.ErrDuplicate
 		default:
 			p.outcomes[i] = errOtherBody(&p.msgs[i])
+		}
+		if p.upsert && id.Partition == weir.Unplaced {
+			met[id] = true
 		}
 	}
 	for id := range forgotten {

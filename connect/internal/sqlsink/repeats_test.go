@@ -85,6 +85,27 @@ func retriedVersions(f *fixture, s shape) {
 	f.wantBodies(`{"v":1}`)
 }
 
+// retryInOneBatch meets a request, the next one and the retry of the first in a backlog.
+func retryInOneBatch(f *fixture, s shape) {
+	s.Upsert = true
+	sink, msgs := f.sink(s.Config), unplaced(Messages(0, `a={"v":1}`, `a={"v":2}`))
+	retry := msgs[0]
+	retry.Time = retry.Time.Add(time.Minute)
+	Write(f, sink, append(msgs, retry), "ok")
+	f.wantBodies(`{"v":2}`)
+}
+
+// overtakenVersion is passed over for a later one, and then sent again.
+func overtakenVersion(f *fixture, s shape) {
+	s.Upsert = true
+	sink, msgs := f.sink(s.Config), unplaced(Messages(0, `a={"v":1}`, `a={"v":2}`))
+	msgs[1].Time = msgs[0].Time.Add(time.Second)
+	Write(f, sink, []weir.Message{msgs[1], msgs[0]}, "ok")
+	msgs[0].Time = msgs[0].Time.Add(time.Minute)
+	Write(f, sink, msgs[:1], "ok")
+	f.wantBodies(`{"v":2}`)
+}
+
 // redeliveredDuplicate has a broker send again, later, a version that changed nothing.
 func redeliveredDuplicate(f *fixture, s shape) {
 	s.Upsert = true

@@ -24,6 +24,8 @@ func TestSink(t *testing.T) {
 		"unplaced messages":       onEachShape(unplacedMessages),
 		"retried versions":        onEachShape(retriedVersions),
 		"redelivered duplicate":   onEachShape(redeliveredDuplicate),
+		"retry in one batch":      onEachShape(retryInOneBatch),
+		"overtaken version":       onEachShape(overtakenVersion),
 		"ids that differ in case": idsThatDifferInCase,
 		"time as text":            timeAsText,
 		"odd text":                oddText,
