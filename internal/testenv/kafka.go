@@ -122,11 +122,11 @@ func (b *Broker) install(jars string, settings []string) error {
 	}
 	java := func(args ...string) *exec.Cmd { return command("java", slices.Concat(jvm, args)...) }
 
-	keystore, roots := kafkaKeystore()
-	b.TLS = &tls.Config{RootCAs: roots}
+	certificate := NewCertificate()
+	b.TLS = certificate.Trust()
 	if err := errors.Join(
 		os.CopyFS(filepath.Join(b.dir, "jars"), os.DirFS(jars)), // The server's user cannot read ours.
-		os.WriteFile(filepath.Join(b.dir, "keystore.pem"), keystore, 0o644),
+		os.WriteFile(filepath.Join(b.dir, "keystore.pem"), certificate.PEM(), 0o644),
 		os.WriteFile(filepath.Join(b.dir, "server.properties"), properties, 0o644),
 	); err != nil {
 		return err

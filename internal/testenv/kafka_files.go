@@ -1,19 +1,12 @@
 package testenv
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/sha256"
-	"crypto/x509"
 	_ "embed" // For the list of jars.
-	"encoding/pem"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"time"
 
 	"github.com/gofrs/flock"
 )
@@ -50,17 +43,4 @@ func kafkaJars() (string, error) {
 		return "", fmt.Errorf("fetching Kafka: %w\n%s", err, output)
 	}
 	return jars, os.Rename(filepath.Join(dir, "partial"), jars)
-}
-
-// kafkaKeystore returns a key and its certificate for 127.0.0.1, and roots that trust it.
-func kafkaKeystore() (keystore []byte, roots *x509.CertPool) {
-	key := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().AddDate(1, 0, 0)}
-	template.Subject.CommonName = "kafka"
-	keystore = append(
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: Must(x509.MarshalPKCS8PrivateKey(key))}),
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))})...)
-	roots = x509.NewCertPool()
-	roots.AppendCertsFromPEM(keystore)
-	return keystore, roots
 }

@@ -88,11 +88,13 @@ func (s *RedisServer) install(program string, options redisOptions) error {
 	}
 	if options.tls {
 		address.Scheme = "rediss"
-		if err := s.certify(); err != nil {
+		certificate := NewCertificate()
+		s.TLS, s.CertificateFile = certificate.Trust(), filepath.Join(s.dir, "certificate.pem")
+		if err := os.WriteFile(s.CertificateFile, certificate.PEM(), 0o644); err != nil {
 			return err
 		}
 		own = append(own, "port=0", "tls-port="+port, "tls-auth-clients=no",
-			"tls-cert-file="+s.CertificateFile, "tls-key-file="+redisKeyFile)
+			"tls-cert-file="+s.CertificateFile, "tls-key-file="+s.CertificateFile)
 	}
 	var config strings.Builder
 	for _, setting := range slices.Concat(own, options.settings) {
