@@ -19,7 +19,7 @@ func (c Collector) Collect(take func(Sample)) { c(Recorder{take: take}) }
 type Sample struct {
 	Name, Help string
 	Kind       Kind
-	Labels     []Label
+	Labels     []Label // in order of name
 	// Value is the sum, for a histogram. Only that has Count and Buckets.
 	Value   float64
 	Count   uint64
@@ -57,6 +57,7 @@ func (r Recorder) With(name, value string) Recorder {
 	labels := append(make([]Label, 0, len(r.labels)+1), r.labels...)
 	labels = slices.DeleteFunc(labels, func(l Label) bool { return l.Name == name })
 	r.labels = append(labels, Label{name, strings.ToValidUTF8(value, "\uFFFD")})
+	slices.SortFunc(r.labels, func(a, b Label) int { return strings.Compare(a.Name, b.Name) })
 	return r
 }
 

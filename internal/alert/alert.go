@@ -4,6 +4,7 @@ package alert
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -59,6 +60,7 @@ type Watch struct {
 	moments   history[moments]
 
 	filling, pressed, slow spell
+	sustained              []api.Alert // as of the last scrape
 }
 
 type levels struct {
@@ -76,51 +78,53 @@ func (t *tally) follow(h *weir.Histogram) *weir.Histogram {
 }
 
 // Observe takes a reading, of which there should be one at least every 15 seconds.
-func (w *Watch) Observe(now time.Time, r Reading) (v Verdict) {
-	fire := func(name string, severity api.Severity, format string, args ...any) {
-		v.Alerts = append(v.Alerts, api.Alert{Name: name, Severity: severity, Stream: w.Stream, Sink: w.Sink, Sentence: fmt.Sprintf(format, args...)})
-	}
+// Rules that must hold for a time are judged only that often, as Prometheus judges them.
+func (w *Watch) Observe(now time.Time, r Reading) Verdict {
+	latency := w.latency(now, r.WriteSeconds)
 	present := levels{w.held.follow(r.Held), w.refused.follow(r.Refused), w.dead.follow(r.Dead), r.BacklogBytes}
-	w.levels.note(now, present, scrapeEvery, recently)
-	past := w.levels.since(now.Add(-time.Minute))
-	// Between scrapes the window is a little short of a minute. At the start it is far
-	// short, and what it has seen is all that there was.
-	toMinute := 1.0
-	if span := now.Sub(past.at); span >= time.Minute-scrapeEvery && past != &w.levels[0] {
-		toMinute = 1 / span.Minutes()
+	if w.levels.note(now, present, scrapeEvery, recently) {
+		w.sustained = w.judgeSustained(now, present, r.Capacity, latency)
 	}
-
-	growth := float64(max(present.backlog-past.value.backlog, 0))
-	if w.filling.lasts(now, float64(r.BacklogBytes)+10*growth*toMinute > 0.9*float64(r.Capacity), 30*time.Second) {
-		fire("WeirBufferFilling", api.Critical, "The buffer of %v has a backlog of %s out of %s%s.",
-			w.Subject, humanize.IBytes(uint64(r.BacklogBytes)), humanize.IBytes(uint64(r.Capacity)), fullIn(r.Capacity-r.BacklogBytes, growth/now.Sub(past.at).Seconds()))
-	}
-
-	events := float64(max(present.held-past.value.held, present.refused-past.value.refused)) * toMinute
-	if w.pressed.lasts(now, events > 100, 3*time.Minute) {
-		fire("WeirBackpressure", api.Warning, "Writers to %v are being held back %s times a minute.", w.Subject, humanize.Comma(int64(events)))
-	}
-
-	if v.Latency = w.latency(now, r.WriteSeconds); w.slow.lasts(now, v.Latency != nil && v.Latency.P99 > 0.5, time.Minute) {
-		fire("WeirSlowWrites", api.Warning, "One in a hundred writes to %v takes about %.1f s or more.", w.Subject, v.Latency.P99)
-	}
-
+	alerts := slices.Clone(w.sustained)
 	if dead := present.dead - w.levels[0].value.dead; dead > 0 {
-		fire("WeirDeadLetters", api.Warning, "In the last five minutes %v has had %s.", w.Subject, english.Plural(int(dead), "new dead letter", ""))
+		alerts = append(alerts, w.alert("WeirDeadLetters", api.Warning,
+			"In the last five minutes %v has had %s.", w.Subject, english.Plural(int(dead), "new dead letter", "")))
 	}
-
 	if mean, norm, large := w.sizesOfLate(now, r.BodyBytes); large {
-		fire("WeirLargeMessages", api.Info, "The events of %v have lately averaged %s, against a norm of %s.",
-			w.Subject, humanize.IBytes(uint64(mean)), humanize.IBytes(uint64(norm)))
+		alerts = append(alerts, w.alert("WeirLargeMessages", api.Info,
+			"The events of %v have lately averaged %s, against a norm of %s.", w.Subject, humanize.IBytes(uint64(mean)), humanize.IBytes(uint64(norm))))
 	}
-	return v
+	return Verdict{alerts, latency}
 }
 
-func fullIn(room int64, perSecond float64) string {
-	if seconds := float64(room) / perSecond; seconds > 0 && seconds < time.Hour.Seconds() {
-		return fmt.Sprint(", and at the last minute's pace will be full in ", time.Duration(seconds+1)*time.Second)
+func (w *Watch) judgeSustained(now time.Time, present levels, capacity int64, latency *api.Latency) (alerts []api.Alert) {
+	past := w.levels.within(now, time.Minute)
+	growth := max(present.backlog-past.backlog, 0)
+	if w.filling.lasts(now, float64(present.backlog+10*growth) > 0.9*float64(capacity), 30*time.Second) {
+		alerts = append(alerts, w.alert("WeirBufferFilling", api.Critical, "The buffer of %v has a backlog of %s out of %s%s.",
+			w.Subject, humanize.IBytes(uint64(present.backlog)), humanize.IBytes(uint64(capacity)), growing(growth)))
 	}
-	return ""
+	events := max(present.held-past.held, present.refused-past.refused)
+	if w.pressed.lasts(now, events > 100, 3*time.Minute) {
+		alerts = append(alerts, w.alert("WeirBackpressure", api.Warning,
+			"Writers to %v are being held back %s times a minute.", w.Subject, humanize.Comma(int64(events))))
+	}
+	if w.slow.lasts(now, latency != nil && latency.P99 > 0.5, time.Minute) {
+		alerts = append(alerts, w.alert("WeirSlowWrites", api.Warning,
+			"One in a hundred writes to %v takes about %.1f s or more.", w.Subject, latency.P99))
+	}
+	return alerts
+}
+
+func (w *Watch) alert(name string, severity api.Severity, format string, args ...any) api.Alert {
+	return api.Alert{Name: name, Severity: severity, Stream: w.Stream, Sink: w.Sink, Sentence: fmt.Sprintf(format, args...)}
+}
+
+func growing(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return ", which grew by " + humanize.IBytes(uint64(bytes)) + " in the last minute"
 }
 
 func (w *Watch) latency(now time.Time, seconds *weir.Histogram) *api.Latency {
@@ -150,7 +154,7 @@ func (w *Watch) sizesOfLate(now time.Time, bytes *weir.Histogram) (mean, norm fl
 	total := w.sizes.follow(bytes)
 	present := moments{float64(total.Count), total.Sum, total.Squares}
 	w.moments.note(now, present, time.Minute, normSpan+recently)
-	divide := w.moments.since(now.Add(-recently)).value
+	divide := w.moments.within(now, recently)
 	lately, before := present.less(divide), divide.less(w.moments[0].value)
 	if lately.count < 10 || before.count < 100 {
 		return 0, 0, false

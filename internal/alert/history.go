@@ -13,22 +13,24 @@ type point[T any] struct {
 	value T
 }
 
+// slack keeps a point that is due in a window from missing it by a late tick.
+const slack = time.Second / 2
+
 // note keeps a value if one is due, and forgets those that are older than span.
-func (h *history[T]) note(now time.Time, value T, every, span time.Duration) {
-	// Half a second's slack keeps a caller that ticks each second in step.
-	if n := len(*h); n == 0 || now.Sub((*h)[n-1].at) >= every-time.Second/2 {
+func (h *history[T]) note(now time.Time, value T, every, span time.Duration) (kept bool) {
+	if kept = len(*h) == 0 || now.Sub((*h)[len(*h)-1].at) >= every-slack; kept {
 		*h = append(*h, point[T]{now, value})
 	}
-	*h = slices.Delete(*h, 0, h.index(now.Add(-span)))
+	*h = slices.Delete(*h, 0, h.first(now, span))
+	return kept
 }
 
-func (h history[T]) index(from time.Time) int {
-	i, _ := slices.BinarySearchFunc(h, from, func(p point[T], t time.Time) int { return p.at.Compare(t) })
-	return i
+func (h history[T]) first(now time.Time, span time.Duration) int {
+	return slices.IndexFunc(h, func(p point[T]) bool { return now.Sub(p.at) <= span+slack })
 }
 
-// since returns the first point from a time on, which must be no later than the last.
-func (h history[T]) since(from time.Time) *point[T] { return &h[min(h.index(from), len(h)-1)] }
+// within returns the oldest value in a span, which is no shorter than the time between notes.
+func (h history[T]) within(now time.Time, span time.Duration) T { return h[h.first(now, span)].value }
 
 // A counter is a total that goes on rising when its source starts afresh.
 type counter struct{ last, total uint64 }
@@ -50,5 +52,5 @@ func (s *spell) lasts(now time.Time, holds bool, least time.Duration) bool {
 	} else if s.began.IsZero() {
 		s.began = now
 	}
-	return holds && now.Sub(s.began) >= least
+	return holds && now.Sub(s.began) >= least-slack
 }
