@@ -7,13 +7,16 @@ import (
 	"runtime/debug"
 )
 
+// version is stamped by scripts/release. Other builds have their module's.
+var version string
+
 type versionCommand struct{}
 
 func (versionCommand) Run() error {
-	var version string
+	var module string
 	if info, ok := debug.ReadBuildInfo(); ok {
-		version = info.Main.Version
+		module = info.Main.Version
 	}
-	_, err := fmt.Println("weir", cmp.Or(version, "(devel)"), runtime.Version(), runtime.GOOS+"/"+runtime.GOARCH)
+	_, err := fmt.Println("weir", cmp.Or(version, module, "(devel)"), runtime.Version(), runtime.GOOS+"/"+runtime.GOARCH)
 	return err
 }
