@@ -27,12 +27,14 @@ const (
 	followers        = 4
 	commitInterval   = time.Millisecond
 	probeInterval    = time.Millisecond
+
+	updateVersion = `UPDATE versions SET version = greatest(version, $2) WHERE id = $1 RETURNING clock_timestamp()`
 )
 
 // invalidateCase updates rows in PostgreSQL. Its feed goes through deliver to the
 // Redis sink, and so to four instances that have each row in memory. A commit's lag
-// is from just before its UPDATE is sent until the last instance is asked for the
-// row and gives the new value.
+// is from when the server changes the row, before it syncs the commit, until the last
+// instance is asked for the row and gives the new value.
 func invalidateCase(quick bool) measure.Case {
 	commits := 5000
 	if quick {
@@ -165,15 +167,16 @@ func commitAndProbe(ctx context.Context, pool *pgxpool.Pool, instances []*versio
 	seen, start := make([][followers]time.Duration, commits), time.Now()
 	for n := range commits {
 		time.Sleep(time.Until(start.Add(time.Duration(n) * commitInterval)))
-		id, version, sent := n%versionedRows, n+1, time.Now()
+		id, version := n%versionedRows, n+1
 		group.Go(func() error {
-			if _, err := pool.Exec(ctx, `UPDATE versions SET version = greatest(version, $2) WHERE id = $1`, id, version); err != nil {
+			var changed time.Time
+			if err := pool.QueryRow(ctx, updateVersion, id, version).Scan(&changed); err != nil {
 				return err
 			}
 			for i, c := range instances {
 				group.Go(func() error {
 					for ; ctx.Err() == nil; time.Sleep(probeInterval) {
-						seen[n][i] = time.Since(sent)
+						seen[n][i] = time.Since(changed)
 						if got, err := c.Get(ctx, id); err != nil || got >= version {
 							return err
 						}
