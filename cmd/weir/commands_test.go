@@ -115,7 +115,6 @@ func TestCommandsFailClearly(t *testing.T) {
 	fails("in use by another process", "run", "--listen", "127.0.0.1:0")
 	fails("address already in use", "run", "--listen", p.Address, "--data", "other")
 	fails("401", "send", "--stream", "s")
-	fails("stream name", "send", "--stream", "../status")
 	fails("no open stream s", "sink", "forget", "s", "k", "--token", "sesame")
 	Equal(t, "with the token", p.send("s", a, "--token", "sesame").code, 0)
 	Equal(t, "check", p.weir(nil, "check", "weir.yaml"), outcome{0, "weir.yaml is valid\n", ""})

@@ -13,7 +13,7 @@ import (
 
 func (c *sendCommand) follow(ctx context.Context) error {
 	if len(c.Files) == 0 || slices.Contains(c.Files, "-") {
-		return errors.New("--follow needs the names of files; standard input is sent as it arrives without it")
+		return usageError{errors.New("--follow needs the names of files; standard input is sent as it arrives without it")}
 	}
 	if c.State == "" {
 		home, err := os.UserConfigDir()

@@ -2,7 +2,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -26,6 +28,22 @@ type commands struct {
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// A usageError is a fault in the command line, found before anything was done.
+type usageError struct{ error }
+
+func newParser() *kong.Kong {
+	return kong.Must(new(commands),
+		kong.Name("weir"),
+		kong.Description("Flow control from socket to database."),
+		kong.Vars{"address": api.DefaultAddress},
+		kong.HelpOptions{Compact: true, WrapUpperBound: 100})
+}
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
@@ -33,14 +51,21 @@ func main() {
 	if len(os.Args) == 1 {
 		os.Args = append(os.Args, "--help")
 	}
-	command := kong.Parse(new(commands),
-		kong.Name("weir"),
-		kong.Description("Flow control from socket to database."),
-		kong.Vars{"address": api.DefaultAddress},
-		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.ShortUsageOnError())
-	if err := command.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, "weir:", err)
-		os.Exit(1)
+	parser := newParser()
+	command, err := parser.Parse(os.Args[1:])
+	if wrong, ok := errors.AsType[*kong.ParseError](err); ok {
+		command, err = wrong.Context, usageError{err}
+	} else if err == nil {
+		command.BindTo(ctx, (*context.Context)(nil))
+		err = command.Run()
 	}
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "weir:", err)
+	if !errors.As(err, new(usageError)) {
+		os.Exit(exitFailure)
+	}
+	fmt.Fprintf(os.Stderr, "See %s --help.\n", cmp.Or(command.Selected(), parser.Model.Node).FullPath())
+	os.Exit(exitUsage)
 }

@@ -1,7 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -13,11 +17,52 @@ import (
 
 // relayFlags say which running relay a command talks to.
 type relayFlags struct {
-	To    string `help:"The relay's address (${default})." default:"http://${address}" env:"WEIR_URL" placeholder:"URL"`
-	Token string `help:"The relay's token." env:"WEIR_TOKEN"`
+	To    string `group:"Relay:" help:"Its URL, or host:port; by default ${default}." default:"${address}" env:"WEIR_URL" placeholder:"URL"`
+	Token string `group:"Relay:" help:"Its token." env:"WEIR_TOKEN" placeholder:"TOKEN"`
+	CA    string `group:"Relay:" help:"The authority to trust in place of the system's, as PEM." env:"WEIR_CA" placeholder:"FILE"`
+	Cert  string `group:"Relay:" help:"A client certificate, as PEM." env:"WEIR_CERT" placeholder:"FILE"`
+	Key   string `group:"Relay:" help:"The key of --cert, if it is not in the same file." env:"WEIR_KEY" placeholder:"FILE"`
 }
 
-func (f relayFlags) client() (*api.Client, error) { return api.NewClient(f.To, f.Token) }
+func (f relayFlags) client() (*api.Client, error) {
+	secure, err := f.certificates()
+	if err != nil {
+		return nil, err
+	}
+	client, err := api.NewClient(f.To, f.Token, secure)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return client, nil
+}
+
+// certificates is nil if no flag names any.
+func (f relayFlags) certificates() (*tls.Config, error) {
+	switch {
+	case f.Key != "" && f.Cert == "":
+		return nil, usageError{errors.New("--key needs --cert")}
+	case f.CA == "" && f.Cert == "":
+		return nil, nil
+	}
+	secure := new(tls.Config)
+	if f.CA != "" {
+		pem, err := os.ReadFile(f.CA)
+		if err != nil {
+			return nil, fmt.Errorf("--ca: %w", err)
+		}
+		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--ca: %s holds no PEM certificate", f.CA)
+		}
+	}
+	if f.Cert != "" {
+		pair, err := tls.LoadX509KeyPair(f.Cert, cmp.Or(f.Key, f.Cert))
+		if err != nil {
+			return nil, fmt.Errorf("--cert and --key: %w", err)
+		}
+		secure.Certificates = []tls.Certificate{pair}
+	}
+	return secure, nil
+}
 
 // A name is that of a stream or a sink, and so is safe in a path.
 type name string

@@ -11,12 +11,11 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/send"
 )
 
 type sendCommand struct {
-	Stream string `help:"The stream to send to." required:"" placeholder:"S"`
+	Stream name `help:"The stream to send to." required:"" placeholder:"S"`
 	relayFlags
 	Format string        `help:"How to read the input: json, text (each line is a message), or auto." enum:"auto,json,text" default:"auto"`
 	Wait   time.Duration `help:"How long to wait for a relay that has not answered yet. One that has is tried for ever." default:"30s"`
@@ -30,7 +29,7 @@ func (c *sendCommand) Run(ctx context.Context) error {
 	case c.Follow:
 		return c.follow(ctx)
 	case c.State != "":
-		return errors.New("--state is only for --follow")
+		return usageError{errors.New("--state is only for --follow")}
 	case len(c.Files) == 0:
 		c.Files = []string{"-"}
 	}
@@ -60,10 +59,10 @@ func (c *sendCommand) sender(bar *progressbar.ProgressBar) (*send.Sender, error)
 	if err != nil {
 		return nil, err
 	}
-	return &send.Sender{Client: client, Stream: c.Stream, Wait: c.Wait, Notify: func(message string) {
+	return &send.Sender{Client: client, Stream: string(c.Stream), Wait: c.Wait, Notify: func(message string) {
 		_ = bar.Clear()
 		fmt.Fprintln(os.Stderr, "weir:", message)
-	}}, api.CheckName("stream", c.Stream)
+	}}, nil
 }
 
 // newProgressBar counts bytes on a terminal, out of size unless that is -1.

@@ -1,8 +1,12 @@
 package api
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -24,18 +28,28 @@ type Client struct {
 	http  http.Client
 }
 
-// NewClient returns a client for a URL or a host:port.
-func NewClient(address, token string) (*Client, error) {
-	if !strings.Contains(address, "://") {
+// NewClient returns a client for a URL or a host:port. Secure, if not nil, has a
+// private authority or a client certificate, and then the relay must speak TLS.
+func NewClient(address, token string, secure *tls.Config) (*Client, error) {
+	switch {
+	case strings.Contains(address, "://"):
+	case secure != nil:
+		address = "https://" + address
+	default:
 		address = "http://" + address
 	}
 	base, err := url.Parse(address)
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return nil, fmt.Errorf("the relay's address must look like http://%s", DefaultAddress)
 	}
+	if secure != nil && base.Scheme != "https" {
+		return nil, errors.New("with certificates, the relay's address must be https://")
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = secure
 	// Following a redirect could turn a POST into a GET that succeeds.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{base: base, token: token, http: http.Client{CheckRedirect: stay}}, nil
+	return &Client{base: base, token: token, http: http.Client{Transport: transport, CheckRedirect: stay}}, nil
 }
 
 // A StatusError is an answer other than 200.
@@ -71,7 +85,9 @@ func (c *Client) Open(ctx context.Context, r Request) (io.ReadCloser, error) {
 		request.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	response, err := c.http.Do(request)
-	if err != nil {
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		return nil, fmt.Errorf("%w: name the relay's authority with --ca", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot reach the relay: %w", err)
 	}
 	if response.StatusCode == http.StatusOK {
@@ -80,7 +96,11 @@ func (c *Client) Open(ctx context.Context, r Request) (io.ReadCloser, error) {
 
 	defer response.Body.Close()
 	var answer Error
-	_ = json.UnmarshalRead(io.LimitReader(response.Body, 64<<10), &answer) // A proxy's page is not JSON.
+	page, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	_ = json.Unmarshal(page, &answer) // A proxy's page is not JSON.
+	if bytes.HasPrefix(page, []byte("Client sent an HTTP request to an HTTPS server")) {
+		answer.Error = "it speaks TLS, so its address must be https://"
+	}
 	code := response.StatusCode
 	err = &StatusError{Code: code, Message: cmp.Or(answer.Error, http.StatusText(code))}
 	if code == http.StatusTooManyRequests || code == http.StatusRequestTimeout || code >= 500 {

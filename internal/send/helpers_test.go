@@ -40,7 +40,7 @@ func newScene(t *testing.T) *scene {
 	server := httptest.NewServer(s)
 	t.Cleanup(server.Close)
 	t.Cleanup(s.stop)
-	s.sender = &Sender{Client: Must(api.NewClient(server.URL, "")), Stream: "s", Notify: func(notice string) {
+	s.sender = &Sender{Client: Must(api.NewClient(server.URL, "", nil)), Stream: "s", Notify: func(notice string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.notices = append(s.notices, notice)
