@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -136,4 +137,13 @@ func TestListeningBeyondLoopbackNeedsAToken(t *testing.T) {
 		Equal(t, address+" with a token", config.Config{Listen: address, Token: "t"}.CheckListen(), nil)
 	}
 	Contains(t, config.Config{Listen: "7470"}.CheckListen().Error(), "is not host:port")
+}
+
+func TestAddressesNeedNoQuotes(t *testing.T) {
+	const text = "streams: {s: {sources: {in: {type: tcp, listen: 127.0.0.1:5170}, bus: {type: kafka, topic: t, brokers: [kafka-1:9092, 10.0.0.1:%s9093]}}}}"
+	sources := Must(load(t, fmt.Sprintf(text, ""))).Streams["s"].Sources
+	Equal(t, "listen", sources["in"].Listen, "127.0.0.1:5170")
+	SameList(t, "brokers", sources["bus"].Kafka.Cluster.Brokers, []string{"kafka-1:9092", "10.0.0.1:9093"})
+	_, err := load(t, fmt.Sprintf(text, " "))
+	Contains(t, fmt.Sprint(err), "expected a single value")
 }

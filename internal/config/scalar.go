@@ -14,6 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/token"
 
 	"github.com/weirflow/weir/internal/jsonpath"
 )
@@ -36,9 +37,22 @@ func (s *scalar) UnmarshalYAML(node ast.Node) error {
 	case ast.ScalarNode:
 		s.text = node.GetToken().Value
 	default:
-		return fmt.Errorf("line %d: expected a single value", s.line)
+		var isAddress bool
+		if s.text, isAddress = splitAddress(node); !isAddress {
+			return fmt.Errorf("line %d: expected a single value", s.line)
+		}
 	}
 	return nil
+}
+
+// splitAddress mends host:port, which in a list within braces the library takes for a key and its value.
+func splitAddress(node ast.Node) (address string, ok bool) {
+	pair, ok := node.(*ast.MappingNode)
+	if !ok || len(pair.Values) != 1 || pair.Start.Type == token.MappingStartType {
+		return "", false
+	}
+	host, colon, port := pair.Values[0].Key.GetToken(), pair.Values[0].Start, pair.Values[0].Value.GetToken()
+	return host.Value + ":" + port.Value, port.Type == token.IntegerType && port.Position.Offset == colon.Position.Offset+1
 }
 
 // A checker turns scalars into values, and gathers what is wrong with them.
