@@ -33,8 +33,7 @@ func TestRsyslogLosesNothingToPushbackAReloadAndARestart(t *testing.T) {
 			config := fmt.Sprintf("memory: 1MiB\nstreams: {s: {buffer: {max_size: 256KiB}, sources: {in: {type: syslog, listen: '%s'}}, sinks: {k: {type: file, path: out/events}}}}", address)
 			p := newProcess(t, config).start()
 			_, port, _ := net.SplitHostPort(address)
-			socket := filepath.Join(Must(os.MkdirTemp("", "log")), "s")
-			defer os.RemoveAll(filepath.Dir(socket))
+			socket := filepath.Join(filepath.Dir(binary), "log"+port) // The test's own directory is too long a path for one.
 			daemon := exec.Command(rsyslogd, "-n", "-i", "NONE", "-f", WriteFile(t, p.dir, "rsyslog.conf", fmt.Sprintf(
 				"global(workDirectory=%q)\nmodule(load=\"imuxsock\" SysSock.Use=\"off\")\ninput(type=\"imuxsock\" Socket=%q)\nif $programname == \"shop\" then %s\n",
 				p.dir, socket, strings.Replace(older.Replace(documented), "5514", port, 1))))

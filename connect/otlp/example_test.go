@@ -16,7 +16,10 @@ import (
 type printer struct{}
 
 func (printer) Append(_ context.Context, batch weir.Batch) (weir.Receipt, error) {
-	for m := range batch.Messages {
+	for m, err := range batch.Messages {
+		if err != nil {
+			return weir.Receipt{}, err
+		}
 		fmt.Println(string(m.Body))
 	}
 	return weir.Receipt{}, nil

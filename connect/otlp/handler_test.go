@@ -30,8 +30,8 @@ import (
 type picky struct{ stored chan string }
 
 func (p picky) Append(_ context.Context, batch weir.Batch) (weir.Receipt, error) {
-	for m := range batch.Messages {
-		if strings.Contains(string(m.Body), "busy") {
+	for m, err := range batch.Messages {
+		if strings.Contains(string(Must(m, err).Body), "busy") {
 			return weir.Receipt{}, weir.Busy(1500*time.Millisecond, errors.New("100% füll"))
 		}
 		p.stored <- string(m.Body)

@@ -173,9 +173,9 @@ func (c *conn) keep(rest []byte) {
 	}
 	switch {
 	case len(rest) < ownBuffer:
-		own := append(c.own[:0], rest...)
+		c.own = append(c.own[:0], rest...)
 		c.giveBack()
-		c.buf, c.due = own, time.Time{}
+		c.buf, c.due = c.own, time.Time{}
 	case !lent:
 		c.buf, c.due = append(c.source.borrow(), rest...), time.Now().Add(loanTime)
 	case overdue || len(rest) < len(c.buf):

@@ -25,8 +25,8 @@ func receive(t testing.TB, content []byte, body Body) (good []string, rejected i
 		return nil, 0, err
 	}
 	defer request.Close()
-	for m := range request.Events() {
-		good = append(good, string(m.Body))
+	for m, err := range request.Events() {
+		good = append(good, string(Must(m, err).Body))
 	}
 	return good, request.Rejected, nil
 }

@@ -193,6 +193,10 @@ func (p *port) take(ctx context.Context, msgs []weir.Message) error {
 		return err
 	}
 	defer s.release()
+	// A reload waits for this write, which under pushback is nearly always waiting for room.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.life, func() { time.AfterFunc(patience, cancel) })()
 	return s.take(ctx, msgs)
 }
 
