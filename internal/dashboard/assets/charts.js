@@ -1,7 +1,7 @@
 // A stream's last few minutes. The relay keeps no history, so it starts when the page is opened.
 
 import { h, patch } from "./dom.js";
-import { clock, compact, count, duration, rate } from "./format.js";
+import { clock, compact, count, duration, estimate, rate } from "./format.js";
 
 const span = 300; // seconds kept
 const leastSpan = 60; // seconds shown
@@ -9,19 +9,31 @@ const gap = 6; // seconds without a sample that break a line
 
 export const colourOf = (index) => `series-${index % 6}`;
 
-const timeSteps = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600]
-  .concat([1, 2, 5, 10, 100, 1e3, 1e4, 1e5].map((days) => days * 86400));
-const countSteps = Array.from({ length: 15 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
-const inEvents = { steps: countSteps, tick: compact, least: 2 };
-const inSeconds = { steps: timeSteps, tick: duration, format: duration };
+// A measure is a chart's vertical scale and axis, in uPlot's terms.
+const linear = (least, incrs, tick) => ({
+  scale: { range: (_plot, _min, max) => [0, Math.max(1.1 * max, least)] },
+  axis: { incrs, space: 24, values: (_, values) => values.map(tick) },
+});
+const steps = (from, to) => Array.from({ length: to - from }, (_, i) => [1, 2, 5].map((n) => Number(`${n}e${from + i}`))).flat();
+const inEvents = linear(2, steps(0, 15), compact);
+const inSeconds = linear(0.01, [...steps(-3, 1), 10, 30, 60, 300, 1800, 3600, 86400], duration);
+
+// Estimates run from seconds to years, and the short ones matter most.
+const inEstimates = {
+  scale: { distr: 4, range: (_plot, _min, max) => [0, Math.max(2 * max, 7200)] },
+  axis: { splits: (_plot, _axis, _min, max) => [0, 60, 3600, 30 * 86400].filter((s) => s < max), filter: (_, all) => all, values: (_, values) => values.map(duration) },
+};
+
+// Less than a second's work is only what is in flight.
+export const drainSeconds = (sink) => (sink.backlog <= sink.rate ? 0 : sink.drain_seconds);
 
 // Each chart's lines are the stream's own, and those of each sink. A second line of a sink is dashed.
 const charts = [
   { title: "Events a second", ...inEvents, format: rate, stream: { in: (s) => s.rate }, sink: { "": (k) => k.rate, limit: (k) => k.rate_limit || null } },
   { title: "Backlog", ...inEvents, format: count, filled: true, sink: { "": (k) => k.backlog } },
-  { title: "Time to drain or to fill", ...inSeconds, least: 10, stream: { "buffer fills": (s) => s.fill_seconds }, sink: { drains: (k) => k.drain_seconds } },
+  { title: "Time to drain or to fill", ...inEstimates, format: estimate, stream: { "buffer fills": (s) => (s.blocked ? 0 : s.fill_seconds) }, sink: { drains: drainSeconds } },
   { title: "Limit on writes at once", ...inEvents, format: count, stepped: true, sink: { "": (k) => k.concurrency } },
-  { title: "Write latency", ...inSeconds, least: 0.01, sink: { p99: (k) => k.latency?.p99, p50: (k) => k.latency?.p50 } },
+  { title: "Write latency", ...inSeconds, format: duration, sink: { p99: (k) => k.latency?.p99, p50: (k) => k.latency?.p50 } },
 ];
 
 function linesOf(chart, stream) {
@@ -73,9 +85,10 @@ class Chart {
     const size = { width: this.#area.clientWidth, height: this.#area.clientHeight };
     if (String(lines.map((line) => line.label)) !== String(this.#lines.map((line) => line.label))) this.clear();
     this.#lines = lines;
-    this.#plot ??= new uPlot(this.#options(size), [], this.#area);
+    const data = [[...times], ...lines.map((line) => [...line.values])];
+    this.#plot ??= new uPlot(this.#options(size), data, this.#area);
     if (size.width !== this.#plot.width || size.height !== this.#plot.height) this.#plot.setSize(size);
-    this.#plot.setData([[...times], ...lines.map((line) => [...line.values])]);
+    this.#plot.setData(data);
     this.#label();
   }
 
@@ -94,21 +107,21 @@ class Chart {
   }
 
   #options(size) {
-    const { steps, tick, least, filled, stepped } = this.#kind;
-    const axis = { stroke: ink("faint"), font: "11px system-ui, sans-serif", ticks: { show: false }, grid: { stroke: ink("grid"), width: 1 } };
+    const { scale, axis, filled, stepped } = this.#kind;
+    const look = { stroke: ink("faint"), font: "11px system-ui, sans-serif", ticks: { show: false }, grid: { stroke: ink("grid"), width: 1 } };
     return {
       ...size,
-      padding: [8, 8, 0, 0],
+      padding: [10, 26, 0, 0],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       hooks: { setCursor: [() => this.#label()] },
       scales: {
-        x: { time: false, range: (plot) => [Math.min(plot.data[0][0], plot.data[0].at(-1) - leastSpan), plot.data[0].at(-1)] },
-        y: { range: (_plot, _min, max) => [0, Math.max(1.1 * max, least)] },
+        x: { time: false, range: ({ data: [times] }) => [Math.min(times[0], times.at(-1) - leastSpan), times.at(-1)] },
+        y: scale,
       },
       axes: [
-        { ...axis, size: 22, gap: 4, space: 80, incrs: [15, 30, 60, 120, 300], grid: { show: false }, values: (_, times) => times.map(clock) },
-        { ...axis, size: 50, gap: 4, space: 24, incrs: steps, values: (_, values) => values.map(tick) },
+        { ...look, size: 22, gap: 4, space: 80, incrs: [15, 30, 60, 120, 300], grid: { show: false }, values: (_, times) => times.map(clock) },
+        { ...look, ...axis, size: 50, gap: 4 },
       ],
       series: [{}, ...this.#lines.map(({ colour, dashed }) => ({
         stroke: ink(colour),

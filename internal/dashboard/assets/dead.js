@@ -32,7 +32,7 @@ export function updateDead(status) {
 function describe() {
   const sinks = Object.entries(view.stream.sinks);
   const option = (value, label, n) => set(h("option", `${label} (${count(n)})`), { value });
-  patch(choice, option("", "From intake and all sinks", view.stream.dead), sinks.map(([name, sink]) => option(name, `From sink ${name}`, sink.dead)));
+  patch(choice, option("", "All", view.stream.dead), sinks.map(([name, sink]) => option(name, `Sink ${name}`, sink.dead)));
   const retriable = sinks.reduce((sum, [name, sink]) => sum + (["", name].includes(choice.value) ? sink.dead : 0), 0);
   byId("dead-retry").disabled = view.retrying || retriable === 0;
   patch(byId("dead-retry"), view.retrying ? "Retrying…" : `Retry ${counted(retriable, "letter")}`);

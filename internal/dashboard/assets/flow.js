@@ -2,7 +2,7 @@
 
 import { h, set } from "./dom.js";
 import { bytes, clip, count, counted, duration, estimate, rate } from "./format.js";
-import { colourOf } from "./charts.js";
+import { colourOf, drainSeconds } from "./charts.js";
 import { toneOfPlace } from "./verdict.js";
 
 export const toneOfState = (state) => ({ ok: "ok", busy: "warn", down: "bad" })[state];
@@ -43,25 +43,26 @@ function buffer(stream, at) {
       set(h("progress"), { value: share, "aria-label": "The part of the buffer that sinks still need" }),
     ],
     facts(
-      most > 0 && ["Full in", blocked ? "–" : fill === null ? "not filling" : estimate(fill)],
+      most > 0 && ["Full in", blocked || fill === null ? "–" : estimate(fill)],
       most > 0 && ["Kept for replay", bytes(Math.max(stream.buffer_bytes - needed, 0))],
       unlessZero("Dropped", stream.dropped)),
     cause(blocked));
 }
 
 function sink(name, status, index, at) {
-  const { backlog, drain_seconds: drain, latency, blocker } = status;
+  const { backlog, latency, blocker } = status;
+  const drain = drainSeconds(status);
   const limits = [`${count(status.concurrency)} at once`, status.batch > 0 && `${count(status.batch)} a write`, status.rate_limit > 0 && rate(status.rate_limit)];
   const unmapped = Object.keys(status.unmapped_fields ?? {});
   return node({ role: "sink", name, state: status.state, at, colour: colourOf(index) },
     facts(
       ["Backlog", count(backlog)],
-      ["Drains in", backlog === 0 ? "–" : drain === null ? "not draining" : estimate(drain)],
+      ["Drains in", drain === 0 ? "–" : drain === null ? "not draining" : estimate(drain)],
       ["Delivered", count(status.delivered)],
       ["Write p99", latency ? duration(latency.p99) : "–"],
-      ["Limits", limits.filter(Boolean).join(", ")],
       unlessZero("Dead", status.dead), unlessZero("Parked", status.parked), unlessZero("Stuck keys", status.stuck_keys),
-      unlessZero("Held keys", status.held_keys), unlessZero("Dropped", status.dropped), unlessZero("Skipped", status.skipped)),
+      unlessZero("Held keys", status.held_keys), unlessZero("Dropped", status.dropped), unlessZero("Skipped", status.skipped),
+      ["Limits", limits.filter(Boolean).join(", ")]),
     blocker && h("p.note", `Offset ${blocker.offset}`, blocker.key && [", of key ", h("code", blocker.key), ","], ` has failed ${counted(blocker.attempts, "time")}.`),
     cause(status.last_error || blocker?.error),
     unmapped.length > 0 && h("p.note", "No column for ", h("code", clip(unmapped.join(", "), 300))));

@@ -19,8 +19,11 @@ export const bytes = (n) => scaled(n, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "Mi
 export const bits = (bytesPerSecond) => scaled(8 * bytesPerSecond, [[1e3, "kbit/s"], [1e6, "Mbit/s"], [1e9, "Gbit/s"]]);
 export const duration = (s) => (s === 0 ? "0" : scaled(s, [[1e-3, "ms"], [1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]));
 
-// An estimate is not good to a fraction of a second.
-export const estimate = (s) => duration(Math.ceil(s));
+// An estimate is in whole units.
+export function estimate(s) {
+  const [size, name] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => s >= 2 * size) ?? [1, "s"];
+  return `${count(Math.ceil(s / size))} ${name}`;
+}
 
 export const clock = (seconds) => new Date(seconds * 1000).toTimeString().slice(0, 8);
 

@@ -8,6 +8,7 @@ import { showStreams } from "./streams.js";
 import { showVerdict } from "./verdict.js";
 
 let lastHeard; // when the relay last answered, in seconds
+let nextPoll;
 
 // The page is in one of three states: live, away or login.
 function enter(state, label, tone) {
@@ -48,7 +49,8 @@ function askForToken(refusal) {
 async function poll() {
   const outcome = await api.status().catch((error) => error);
   if (outcome instanceof api.Refusal && [401, 403].includes(outcome.code)) return askForToken(outcome);
-  setTimeout(poll, 1000);
+  clearTimeout(nextPoll);
+  nextPoll = setTimeout(poll, 1000);
   if (outcome instanceof Error) showAbsence(outcome);
   else show(outcome);
 }

@@ -3,13 +3,19 @@
 import { byId, h, patch, set } from "./dom.js";
 import { bits, clip } from "./format.js";
 
+// A key is stuck on a failing event, or held behind a dead letter.
+function freeKey({ stream, sink }, streams) {
+  if (!streams[stream].sinks[sink].blocker) return "Retry or purge the sink's dead letters, and the keys behind them go on.";
+  return ["Mend the cause, or make the event a dead letter with ", h("code", `weir sink skip ${stream} ${sink}`)];
+}
+
 // For each kind of bottleneck: how grave it is, its name, and the next step.
 const kinds = {
   sink_catching_up: ["info", "Catching up", () => "Nothing needs doing."],
   sink_slow: ["warn", "Sink is slow", () => "Events wait in the buffer. Compare the sink's latency and limits below."],
   sink_busy: ["warn", "Sink is busy", () => "The relay has slowed down for it, and events wait in the buffer."],
   sink_down: ["bad", "Sink is down", () => "Events wait in the buffer. Mend the cause, and delivery resumes by itself."],
-  key_stuck: ["warn", "Key is stuck", (at) => ["Mend the cause, or make the event a dead letter with ", h("code", `weir sink skip ${at.stream} ${at.sink}`)]],
+  key_stuck: ["warn", "Key is stuck", freeKey],
   source_down: ["bad", "Source is down", () => "The relay keeps trying to reach it."],
   disk_full: ["bad", "Disk is full", () => "Free some space on the data directory's disk. Senders are told to try again."],
   buffer_failing: ["bad", "Buffer is failing", () => "Senders are told to try again. The relay's log has more."],
@@ -25,14 +31,14 @@ export const toneOfAlert = (alert) => tones[alert.severity];
 
 const goTo = (stream, label) => set(h("button", label), { "data-show": stream });
 
-export function showVerdict({ bottleneck, bottleneck_at: at, alerts, link }) {
+export function showVerdict({ bottleneck, bottleneck_at: at, alerts, link, streams }) {
   const [tone, name, advise] = kinds[at?.kind] ?? (alerts.length > 0 ? ["info", "No bottleneck", () => ""] : calm);
   document.title = `${name} · Weir`;
   byId("verdict").className = `banner ${tone}`;
   patch(byId("verdict"),
     h("strong.kind", name),
     h("p.sentence", clip(bottleneck, 2000)),
-    at && h("div.row", h("p.advice", advise(at)), at.stream && goTo(at.stream, "Show stream")));
+    at && h("div.row", h("p.advice", advise(at, streams)), at.stream && goTo(at.stream, "Show stream")));
 
   byId("alerts").hidden = alerts.length === 0;
   patch(byId("alerts"), alerts.map((alert) =>
