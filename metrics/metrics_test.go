@@ -25,6 +25,7 @@ import (
 	"github.com/weirflow/weir/connect/postgres"
 	"github.com/weirflow/weir/connect/rabbitmq"
 	"github.com/weirflow/weir/connect/redis"
+	"github.com/weirflow/weir/connect/syslog"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/flow"
 	"github.com/weirflow/weir/inbox"
@@ -38,6 +39,7 @@ import (
 	"github.com/weirflow/weir/metrics/prom"
 	"github.com/weirflow/weir/metrics/rabbitmetrics"
 	"github.com/weirflow/weir/metrics/redismetrics"
+	"github.com/weirflow/weir/metrics/syslogmetrics"
 	"github.com/weirflow/weir/queue"
 	"github.com/weirflow/weir/slogbuffer"
 	"github.com/weirflow/weir/wire"
@@ -63,6 +65,7 @@ func everything(r metrics.Recorder) {
 	metrics.Listener(r, link.ListenerStats{})
 	metrics.WireServer(r, wire.ServerStats{})
 	metrics.WireProducer(r, wire.ProducerStats{})
+	syslogmetrics.Source(r, syslog.Stats{LastRefusal: errors.New("secret")})
 	metrics.Feed(r, myfeed.Stats{CaughtUp: time.Now().Add(-time.Second), LastReset: "secret"})
 	metrics.Table(r, postgres.Stats{Unmapped: map[string]uint64{"secret": 1}})
 	metrics.Inbox(r, inbox.Stats{})

@@ -136,12 +136,12 @@ func examineSink(stream api.StreamStatus, sink api.SinkStatus, link api.LinkStat
 }
 
 // hasLongBacklog tells a sink that is slow from one that has just been given a burst:
-// its few events will take it many seconds, at a pace that it has shown.
+// its few events will take it over ten seconds, at a pace that it has shown.
 func hasLongBacklog(sink api.SinkStatus) bool {
 	if sink.RateLimit > 0 && float64(sink.Backlog) > 10*sink.RateLimit {
 		return true
 	}
-	return sink.Latency != nil && float64(sink.Backlog)*sink.Latency.P50 > 10*float64(sink.Concurrency*sink.Batch)
+	return sink.Latency != nil && float64(sink.Backlog) > 10*max(sink.Rate, float64(sink.Batch)/sink.Latency.P50)
 }
 
 func whySlow(sink api.SinkStatus) string {

@@ -36,7 +36,7 @@ func TestBottleneck(t *testing.T) {
 		},
 		"Sink k of stream s is the slow part: it takes 2 events a second, at about 375 ms a write, while 9 arrive, with 300 events waiting.": {
 			stream: api.StreamStatus{Rate: 9}, at: at(api.SinkSlow),
-			sink: api.SinkStatus{Rate: 2.5, Backlog: 300, Concurrency: 1, Batch: 1, Latency: &api.Latency{P50: 0.375}},
+			sink: api.SinkStatus{Rate: 2.5, Backlog: 300, Batch: 1, Latency: &api.Latency{P50: 0.375}},
 		},
 		"Sink k of stream s is the slow part: it takes 5 events a second, which is its limit, while 9 arrive, with 300 events waiting.": {
 			stream: api.StreamStatus{Rate: 9}, sink: api.SinkStatus{Rate: 5, RateLimit: 5, Backlog: 300}, at: at(api.SinkSlow),

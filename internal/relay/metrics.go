@@ -11,12 +11,14 @@ import (
 	"github.com/weirflow/weir/connect/rabbitmq"
 	"github.com/weirflow/weir/connect/redis"
 	"github.com/weirflow/weir/connect/sqlite"
+	"github.com/weirflow/weir/connect/syslog"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/metrics"
 	"github.com/weirflow/weir/metrics/kafkametrics"
 	"github.com/weirflow/weir/metrics/rabbitmetrics"
 	"github.com/weirflow/weir/metrics/redismetrics"
+	"github.com/weirflow/weir/metrics/syslogmetrics"
 	"github.com/weirflow/weir/wire"
 )
 
@@ -37,6 +39,9 @@ func (r *Relay) collect(m metrics.Recorder) {
 	metrics.Link(m, r.link.Stats())
 	m.Gauge("weir_slow_readers", "Readers that keep the relay waiting.", float64(len(r.monitor.readers.slow())))
 	metrics.Listener(m.With("listener", "http"), r.listener.Stats())
+	if r.grpc != nil {
+		metrics.Listener(m.With("listener", "otlp_grpc"), r.grpc.Stats())
+	}
 	if r.wire != nil {
 		metrics.WireServer(m, r.wire.Stats())
 	}
@@ -95,6 +100,8 @@ func recordConnector(m metrics.Recorder, connector any) {
 		metrics.Feed(m, c.Stats())
 	case *sqlite.Sink:
 		metrics.Table(m, c.Stats())
+	case *syslog.Source:
+		syslogmetrics.Source(m, c.Stats())
 	case *wire.Producer:
 		metrics.WireProducer(m, c.Stats())
 	}
