@@ -43,6 +43,7 @@ type drain struct {
 	fruitful int // Ticks in which the queue shrank.
 	inVain   time.Duration
 	peak     float64 // The best rate delivered.
+	before   float64 // The best in the second before.
 }
 
 // next returns the limit for the next tick.
@@ -113,7 +114,7 @@ func (f *finder) notice(o observation) {
 
 func (f *finder) beginDrain(o observation) {
 	f.capacity = max(f.recent[0], f.capacity/2, minRate)
-	f.drain, f.unused = drain{begun: true}, 0
+	f.drain, f.unused = drain{begun: true, before: slices.Max(f.recent[:])}, 0
 	f.limit = max(cruise*f.capacity-o.backlog()/drainTime.Seconds(), f.capacity/2)
 }
 
@@ -121,7 +122,7 @@ func (f *finder) relieve(o observation) {
 	switch d := &f.drain; {
 	case !d.begun && f.queuedTicks == 1 && o.backlog() < 3*f.tolerable(o):
 		// One late acknowledgement looks the same.
-	case !d.begun, o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the link has shrunk again.
+	case !d.begun, d.fruitful == 0 && o.deliveredRate() < 0.9*min(f.limit, o.sentRate()): // Or the first cut fell short.
 		f.beginDrain(o)
 	case d.inVain >= futile:
 		*f = finder{truce: truce}
@@ -142,7 +143,7 @@ func (f *finder) endDrain() {
 		f.capacity = max(f.drain.peak, f.recent[0])
 	} else {
 		// Jitter and pauses make brief queues too. Believing each would walk the limit down.
-		f.capacity = max(slices.Max(f.recent[:]), minRate)
+		f.capacity = max(f.drain.before, f.drain.peak, f.recent[0], minRate)
 	}
 	f.limit, f.drain = cruise*f.capacity, drain{}
 }

@@ -105,7 +105,7 @@ func TestSlowPeersDoNotWasteAFullLink(t *testing.T) {
 		s.fill(5)
 		s.bulk(func(c *simConn) { c.readRate = 0.02 * simRate })
 		s.bulk(window(200<<10), func(c *simConn) { c.peer.rate = 0.05 * simRate })
-		time.Sleep(2 * time.Second)
+		time.Sleep(4 * time.Second)
 		between(s.t, "carried", s.watch(10*time.Second).carried, 0.88, 1.01)
 	})
 }
