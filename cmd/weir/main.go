@@ -25,6 +25,7 @@ type commands struct {
 	Sink    sinkCommand    `cmd:"" help:"Manage a stream's sinks."`
 	Check   checkCommand   `cmd:"" help:"Check a config file."`
 	Verify  verifyCommand  `cmd:"" help:"Check the journals of a stopped relay for damage, and repair them."`
+	Demo    demoCommand    `cmd:"" help:"Watch a flood meet a sink that slows, fails and recovers."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
