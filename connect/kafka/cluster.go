@@ -6,7 +6,7 @@
 // one topic to another in transactions.
 //
 // Constructors touch no network. Everything connects when first used, and
-// reconnects for as long as it takes. No topic is ever created.
+// reconnects for as long as it takes. Only a [Buffer] creates topics.
 package kafka
 
 import (
