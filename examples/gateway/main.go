@@ -65,6 +65,11 @@ func run(ctx context.Context, s settings) error {
 	}
 	defer client.Close()
 
+	dead, err := journal.Open(filepath.Join(s.dir, "dead"), journal.Config{MaxSize: 100 << 20})
+	if err != nil {
+		return err
+	}
+	defer dead.Close()
 	buffers := map[string]*journal.Journal{}
 	for name, stream := range streams {
 		if buffers[name], err = journal.Open(filepath.Join(s.dir, name), stream.buffer); err != nil {
@@ -76,13 +81,13 @@ func run(ctx context.Context, s settings) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return serveDevices(ctx, s.listen, buffers) })
 	for name, buffer := range buffers {
-		group.Go(func() error { return forward(ctx, name, buffer, client) })
+		group.Go(func() error { return forward(ctx, name, buffer, dead, client) })
 	}
 	return group.Wait()
 }
 
 // forward waits out a relay that is busy or out of reach, for as long as it takes.
-func forward(ctx context.Context, name string, buffer weir.Buffer, client *wire.Client) error {
+func forward(ctx context.Context, name string, buffer, dead weir.Buffer, client *wire.Client) error {
 	reader, err := buffer.Reader("upstream")
 	if err != nil {
 		return err
@@ -91,8 +96,12 @@ func forward(ctx context.Context, name string, buffer weir.Buffer, client *wire.
 	if err != nil {
 		return err
 	}
-	// A write must fit its timeout even with a small share of the link.
-	delivery, err := deliver.New(reader, producer, deliver.Config{Batch: weir.Size{Bytes: 64 << 10}, Grace: time.Second})
+	delivery, err := deliver.New(reader, producer, deliver.Config{
+		Name:        name,
+		DeadLetters: dead,
+		Batch:       weir.Size{Bytes: 64 << 10}, // A write must cross the link within its timeout.
+		Grace:       time.Second,
+	})
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,10 @@ type arrivals struct {
 func (a *arrivals) Append(_ context.Context, batch weir.Batch) (receipt weir.Receipt, _ error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for m := range batch.Messages {
+	for m, err := range batch.Messages {
+		if err != nil {
+			return receipt, err
+		}
 		if receipt.Stored++; !a.seen[m.ID] {
 			a.seen[m.ID], a.order = true, append(a.order, m.Body[0])
 		}
@@ -57,10 +60,10 @@ func TestAlarmsOvertakeReadings(t *testing.T) {
 	stop := Background(t, func(ctx context.Context) error { return run(ctx, s) })
 	device := Must(wire.NewClient(wire.ClientConfig{Address: s.listen}))
 	publish := func(stream string, count int) {
-		events := slices.Repeat([]weir.Message{{Body: bytes.Repeat([]byte(stream[:1]), 1000)}}, count)
+		m := weir.Message{Body: bytes.Repeat([]byte(stream[:1]), 1000)}
 		producer := Must(device.Producer(stream, limit.Normal))
 		var calls sync.WaitGroup
-		for _, m := range events {
+		for range count {
 			calls.Go(func() { Must(producer.Publish(t.Context(), m)) })
 		}
 		calls.Wait()
