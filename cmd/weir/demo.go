@@ -14,6 +14,8 @@ type demoCommand struct {
 	Duration time.Duration `help:"How long the flood lasts (${default})." default:"80s" placeholder:"TIME"`
 }
 
+func (c *demoCommand) Validate() error { return demo.Config(*c).Check() }
+
 func (c *demoCommand) Run(ctx context.Context) error {
 	return demo.Run(ctx, demo.Config(*c), os.Stdout)
 }

@@ -59,6 +59,6 @@ func TestTheDemoRefusesBadFlags(t *testing.T) {
 		cmd := newDemo(t, flag)
 		out, _ := cmd.CombinedOutput()
 		Contains(t, string(out), want)
-		Equal(t, "exit code", cmd.ProcessState.ExitCode(), 1)
+		Equal(t, "exit code", cmd.ProcessState.ExitCode(), exitUsage)
 	}
 }

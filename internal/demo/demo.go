@@ -26,6 +26,17 @@ type Config struct {
 	Duration time.Duration
 }
 
+// Check refuses a duration out of range, and an address that other machines could reach.
+func (cfg Config) Check() error {
+	if cfg.Duration < time.Second || cfg.Duration > time.Hour {
+		return fmt.Errorf("the duration must be from 1s to 1h, not %v", cfg.Duration)
+	}
+	if (config.Config{Listen: cfg.Listen}).CheckListen() != nil {
+		return fmt.Errorf("the demo listens only on a loopback host:port, such as 127.0.0.1:7471, not %q", cfg.Listen)
+	}
+	return nil
+}
+
 const (
 	stream = "orders"
 
@@ -52,8 +63,8 @@ type demo struct {
 // Run tells out what happens, and fails if an event is lost. If ctx ends it stops
 // early, which is no failure. It leaves nothing on the disk.
 func Run(ctx context.Context, cfg Config, out io.Writer) (err error) {
-	if cfg.Duration < time.Second || cfg.Duration > time.Hour {
-		return fmt.Errorf("the duration must be from 1s to 1h, not %v", cfg.Duration)
+	if err := cfg.Check(); err != nil {
+		return err
 	}
 	dir, err := os.MkdirTemp("", "weir-demo-")
 	if err != nil {
@@ -102,9 +113,6 @@ func (d *demo) openRelay(dir, listen string) (*relay.Relay, error) {
 		return nil, err
 	}
 	cfg.Listen, cfg.Data, cfg.Token = listen, filepath.Join(dir, "data"), ""
-	if cfg.CheckListen() != nil {
-		return nil, fmt.Errorf("the demo listens only on a loopback host:port, such as 127.0.0.1:7471, not %q", listen)
-	}
 	return relay.Open(cfg, io.Discard, slog.New(slog.DiscardHandler))
 }
 
