@@ -54,9 +54,9 @@ type Recorder struct {
 // With returns a recorder with one more label, or with a new value for one that r
 // has. Its name must be one that Prometheus allows.
 func (r Recorder) With(name, value string) Recorder {
-	labels := append(make([]Label, 0, len(r.labels)+1), r.labels...)
-	labels = slices.DeleteFunc(labels, func(l Label) bool { return l.Name == name })
-	r.labels = append(labels, Label{name, strings.ToValidUTF8(value, "\uFFFD")})
+	r.labels = append(make([]Label, 0, len(r.labels)+1), r.labels...)
+	r.labels = slices.DeleteFunc(r.labels, func(l Label) bool { return l.Name == name })
+	r.labels = append(r.labels, Label{name, strings.ToValidUTF8(value, "\uFFFD")})
 	slices.SortFunc(r.labels, func(a, b Label) int { return strings.Compare(a.Name, b.Name) })
 	return r
 }

@@ -113,6 +113,7 @@ func examineSink(stream api.StreamStatus, sink api.SinkStatus, link api.LinkStat
 		return finding{gravity, sink.Backlog, api.Place{Kind: kind}, fmt.Sprintf(format, args...)}
 	}
 	waiting, busy := counted(sink.Backlog, "event")+" waiting", sink.State == string(deliver.Busy)
+	throttled := sink.OverLink && link.Saturated
 	switch {
 	case sink.State == string(deliver.Down) && sink.Blocker != nil:
 		return found(sinkDown, api.SinkDown, "is down, with %s behind %v: %s", waiting, sink.Blocker, sink.LastError)
@@ -122,7 +123,10 @@ func examineSink(stream api.StreamStatus, sink api.SinkStatus, link api.LinkStat
 		return found(sinkBusy, api.KeyStuck, "is stuck on %v, with %s: %s", sink.Blocker, waiting, sink.Blocker.Error)
 	case busy && sink.HeldKeys > 0:
 		return found(sinkBusy, api.KeyStuck, "is busy, with %s: %s", waiting, sink.LastError)
-	case sink.OverLink && link.Saturated && sink.Blocker == nil && isBehind(sink):
+	case busy && throttled:
+		// Either may be the cause: the other relay, or writes that the link makes long.
+		return found(sinkBusy, api.SinkBusy, "is busy, with %s for a link that is %s: %s", waiting, saturation(link), sink.LastError)
+	case throttled && isBehind(sink):
 		return found(fallingBehind, api.LinkSaturated, "waits for the link, which is %s, with %s", saturation(link), waiting)
 	case busy:
 		return found(sinkBusy, api.SinkBusy, "is busy, with %s: %s", waiting, sink.LastError)

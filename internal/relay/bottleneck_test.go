@@ -47,6 +47,9 @@ func TestBottleneck(t *testing.T) {
 		"Sink k of stream s waits for the link, which is saturated at 50 Mbit/s, with 900 events waiting.": {
 			sink: api.SinkStatus{Rate: 100, Backlog: 900, OverLink: true}, link: saturated, at: at(api.LinkSaturated),
 		},
+		"Sink k of stream s is busy, with 900 events waiting for a link that is saturated at 50 Mbit/s: full.": {
+			sink: api.SinkStatus{State: "busy", LastError: "full", Backlog: 900, OverLink: true}, link: saturated, at: at(api.SinkBusy),
+		},
 		"The link is saturated at 50 Mbit/s.": {link: saturated, at: &api.Place{Kind: api.LinkSaturated}},
 		"The reader at 10.0.0.7:4000 is slow: stream s has been waiting on it for 12s.": {
 			link: api.LinkStatus{SlowReaders: saturated.SlowReaders}, at: &api.Place{Kind: api.ReaderSlow, Stream: "s", Reader: "10.0.0.7:4000"},

@@ -115,3 +115,15 @@ func TestSlowReadersAreNamed(t *testing.T) {
 	Equal(t, "error", errors.Join(lister.Close(), client.Close()), nil)
 	Eventually(t, "none is slow", func() bool { return len(f.Status().Link.SlowReaders) == 0 })
 }
+
+func TestASaturatedLinkIsNamed(t *testing.T) {
+	t.Parallel()
+	address := FreeAddress()
+	start(t, t.TempDir(), "wire: {listen: '"+address+"'}")
+	edge := start(t, t.TempDir(), "{link: {rate: 2Mbit}, streams: {s: {sinks: {core: {type: weir, url: 'weir://"+address+"'}}}}}")
+	edge.Post("s", ndjson(numbered(0, 10_000, 1000)))
+	Eventually(t, "the bottleneck says so", func() bool {
+		status := edge.Status()
+		return status.Link.Saturated && status.BottleneckAt.Sink == "core" && strings.Contains(status.Bottleneck, "is saturated at 1.9 Mbit/s")
+	})
+}
