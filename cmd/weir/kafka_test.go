@@ -28,7 +28,7 @@ func TestKafka(t *testing.T) {
 	t.Run("together", func(t *testing.T) {
 		for name, scenario := range map[string]func(*testing.T, *Broker){
 			"source and sink": kafkaSourceAndSink, "shared requests": sharedRequests, "shared dead letters": sharedDeadLetters,
-			"expired backlog": expiredBacklog, "switching": switchingToKafka,
+			"expired backlog": expiredBacklog, "switching": switchingToKafka, "share group": shareGroupBehindAFullBuffer,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -165,6 +165,33 @@ streams:
 	p.start()
 	Eventually(t, "the records have come again", func() bool { return p.Status().Streams["s"].Accepted == 10 })
 	SameList(t, "rows", p.delivered("s"), values)
+}
+
+// Kafka drops a record that is given back five times, so restarts must not keep taking it.
+func shareGroupBehindAFullBuffer(t *testing.T, broker *Broker) {
+	const total = 2000
+	topic := broker.Topic(t, 1)
+	client := Must(kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.DefaultProduceTopic(topic)))
+	defer client.Close()
+	records := make([]*kgo.Record, total)
+	for n := range records {
+		records[n] = kgo.StringRecord(fmt.Sprintf("%01000d", n))
+	}
+	Equal(t, "producing", client.ProduceSync(t.Context(), records...).FirstErr(), nil)
+	p := newProcess(t, fmt.Sprintf(`
+streams:
+  s:
+    buffer: {max_size: 1MiB}
+    sources: {jobs: {type: kafka, brokers: "%s", topic: %s, group: %[2]s, share: true}}
+    sinks: {db: {type: sqlite, path: absent/db}}`, broker.Address, topic)).start()
+	p.AwaitSink("s", "db", func(s api.SinkStatus) bool { return s.Backlog > 750 })
+	for range 6 {
+		p.stop()
+		p.start()
+		time.Sleep(time.Second) // Long enough, as a rule, to take records. Nothing shows that it has not.
+	}
+	Equal(t, "error", os.Mkdir(filepath.Join(p.dir, "absent"), 0o700), nil)
+	p.AwaitSink("s", "db", func(s api.SinkStatus) bool { return s.Delivered == total })
 }
 
 func sharedRequests(t *testing.T, broker *Broker) {

@@ -48,11 +48,13 @@ streams:
 	arrived(total / 5)
 	rabbit.Kill()
 	Eventually(t, "the status says why", func() bool { return p.Status().Streams["second"].Sources["in"].State == "down" })
+	Equal(t, "the lag of a queue that is out of reach", p.Status().Streams["second"].Sources["in"].Lag, nil)
 	Equal(t, "error", rabbit.Start(), nil)
 
 	Eventually(t, "every message has its row", func() bool {
 		status := p.Status().Streams
-		return status["first"].Sinks["out"].Backlog == 0 && *status["second"].Sources["in"].Lag == 0 && len(p.delivered("second")) >= total
+		lag := status["second"].Sources["in"].Lag
+		return status["first"].Sinks["out"].Backlog == 0 && lag != nil && *lag == 0 && len(p.delivered("second")) >= total
 	})
 	Equal(t, "bodies with other than two rows", p.database().Column("SELECT body FROM events GROUP BY body HAVING count(*) != 2"), nil)
 	Equal(t, "rows", len(p.delivered("second")), total)

@@ -2,12 +2,14 @@ package kafka
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirflow/weir"
@@ -112,6 +114,32 @@ func TestRepeatsAtOnceAreStoredOnce(t *testing.T) {
 	group, _ := c.gather()
 	Equal(t, "batches in the transaction", len(group), 2)
 	Equal(t, "the one that waits", c.deferred.Producer, "p")
+}
+
+func TestABufferKnowsItsOwnBatchWithoutReadingItBack(t *testing.T) {
+	s := newStage(t, 1)
+	b := s.buffer()
+	b.started.Do(func() { b.jobs.Go(b.commitAll) })
+	close(b.receipts.loaded)
+	Must(s.insist(b, keyedBatch("p", 2, 1)))
+	Equal(t, "receipt", Must(s.insist(b, keyedBatch("p", 2, 1))), weir.Receipt{Stored: 2, Repeat: true})
+}
+
+func TestABatchFailsWholeIfKafkaRefusesOneRecord(t *testing.T) {
+	s := newStage(t, 1)
+	b := s.buffer()
+	Must(s.insist(b, keyedBatch("", 1, 1)))
+	// The buffer goes by the limit that it read when it connected.
+	Must(s.admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "max.message.bytes", Value: new("1000")}}, s.topic))
+	noise := make([]byte, 5000)
+	rand.Read(noise)
+	plain := s.client()
+	Eventually(t, "the limit is lower", func() bool { return plain.ProduceSync(t.Context(), kgo.SliceRecord(noise)).FirstErr() != nil })
+
+	batch := weir.BatchOf(weir.Message{Body: noise})
+	batch.Producer = "p" // Its receipt is the record that Kafka takes.
+	_, err := s.insist(b, batch)
+	Equal(t, "too large", errors.Is(err, weir.ErrTooLarge), true)
 }
 
 func TestEveryProcessKnowsABatchAgain(t *testing.T) {
