@@ -120,7 +120,8 @@ func (c *checker) sink(name string, sink typed[sinkFields], stream Stream) (s Si
 		s.Delivery.Concurrency = defaultConnections
 	}
 	// The others take one write at a time, and stream order keeps key order too.
-	if sinkKeys[s.Type].has("order") && stream.Key != "" {
+	// A truncate or a reset belongs to every key of its table, and must not be overtaken.
+	if tables, _ := stream.followed(); sinkKeys[s.Type].has("order") && stream.Key != "" && len(tables) == 0 {
 		s.Delivery.Order = deliver.ByKey
 	}
 	c.delivery(&s.Delivery, text, stream)
@@ -152,6 +153,7 @@ func (c *checker) sink(name string, sink typed[sinkFields], stream Stream) (s Si
 		for table, patterns := range text.Keys {
 			s.Redis.Keys[table] = listOf(c, table, patterns, asText)
 		}
+		c.invalidation(s, text, stream)
 	case Weir:
 		s.Relay.TLS = secure
 		c.relay(&s, text)
