@@ -64,7 +64,7 @@ var zeros [16 << 10]byte
 // allocate takes space for the next commit, and up to spare bytes ahead, in
 // growing steps, so that free space need only be looked at once a step.
 func (w *writer) allocate(commit, spare int64) error {
-	const minStep, maxStep, maxZeroStep, smallCommit = 64 << 10, 8 << 20, 1 << 20, 32 << 10
+	const minStep, maxStep, maxZeroStep, smallCommit = 64 << 10, 8 << 20, 1 << 20, 64 << 10
 	step := min(max(w.allocated, minStep), maxStep, spare)
 	// A sync over blocks that have been written has no metadata to update, and takes
 	// half as long. Where commits are small that is worth writing everything twice.
