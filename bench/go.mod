@@ -6,9 +6,15 @@ require (
 	github.com/destel/rill v0.9.0
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/jackc/pgx/v5 v5.13.0
+	github.com/maypok86/otter/v2 v2.4.0
 	github.com/ncruces/go-sqlite3 v0.38.0
 	github.com/platinummonkey/go-concurrency-limits v1.0.2
+	github.com/rabbitmq/amqp091-go v1.17.0
+	github.com/redis/rueidis v1.0.80
+	github.com/redis/rueidis/rueidisaside v1.0.74
 	github.com/tidwall/gjson v1.21.0
+	github.com/twmb/franz-go v1.22.3
+	github.com/viccon/sturdyc v1.1.5
 	github.com/weirflow/weir v0.0.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/time v0.16.0
@@ -17,16 +23,10 @@ require (
 require (
 	github.com/jackc/pgio v1.0.0 // indirect
 	github.com/jackc/pglogrepl v0.0.0-20251213150135-2e8d0df862c1 // indirect
-	github.com/maypok86/otter/v2 v2.4.0 // indirect
 	github.com/pierrec/lz4/v4 v4.1.33 // indirect
-	github.com/rabbitmq/amqp091-go v1.17.0 // indirect
-	github.com/redis/rueidis v1.0.80 // indirect
-	github.com/redis/rueidis/rueidisaside v1.0.74 // indirect
 	github.com/sony/gobreaker/v2 v2.4.0 // indirect
-	github.com/twmb/franz-go v1.22.3 // indirect
 	github.com/twmb/franz-go/pkg/kadm v1.20.0 // indirect
 	github.com/twmb/franz-go/pkg/kmsg v1.15.1 // indirect
-	github.com/viccon/sturdyc v1.1.5 // indirect
 )
 
 require (
