@@ -33,6 +33,10 @@ type Config[K comparable, V any] struct {
 	MaxBatch int
 	// Write is needed by Set, Delete and Apply.
 	Write WriteFunc[K, V]
+	// Unflushed, if not nil, returns a key's write that Write has taken and the
+	// database has not, or nil. It is asked before the shared tier, which another
+	// instance may have filled from the database. Package behind sets it.
+	Unflushed func(key K) (*Write[K, V], error)
 
 	// MaxSize is the most values in memory (100,000), or with Weigh their
 	// greatest total weight, which then has no default.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -50,6 +51,11 @@ func (f flight[K, V]) grace() time.Duration {
 }
 
 func (f flight[K, V]) run(ctx context.Context, claims []*claim[K, V]) {
+	if f.cfg.Unflushed != nil {
+		if claims = slices.DeleteFunc(claims, f.finishUnflushed); len(claims) == 0 {
+			return
+		}
+	}
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
 	defer context.AfterFunc(f.life, func() { cancel(weir.ErrClosed) })()
@@ -58,6 +64,19 @@ func (f flight[K, V]) run(ctx context.Context, claims []*claim[K, V]) {
 	} else {
 		f.runAlone(ctx, claims)
 	}
+}
+
+// finishUnflushed finishes a claim if its key has an unflushed write. That costs the
+// database nothing, so neither the limit nor the breaker has a say.
+func (f flight[K, V]) finishUnflushed(cl *claim[K, V]) bool {
+	w, err := f.cfg.Unflushed(cl.key)
+	switch {
+	case err != nil:
+		f.fail([]*claim[K, V]{cl}, err)
+	case w != nil:
+		f.succeed(cl, f.newEntry(cl, w.Value, !w.Delete), true)
+	}
+	return w != nil || err != nil
 }
 
 // runAlone finishes claims without the shared tier.

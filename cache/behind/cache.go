@@ -3,6 +3,7 @@ package behind
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/weirflow/weir/cache"
@@ -20,14 +21,14 @@ type Cache[K comparable, V any] struct {
 // The cache forgets a write that is rejected. Its filter is told of unflushed
 // keys. If it has a shared tier, a flush invalidates its keys on every instance.
 func OpenCache[K comparable, V any](cfg Config[K, V], front cache.Config[K, V]) (*Cache[K, V], error) {
-	if front.Load != nil || front.Write != nil {
-		return nil, errors.New("behind: Load and Write belong in the store's config, not the cache's")
+	if front.Load != nil || front.Write != nil || front.Unflushed != nil {
+		return nil, errors.New("behind: the cache gets its Load, Write and Unflushed from the store: set Load and Write in the store's config")
 	}
 	s, err := open(cfg)
 	if err != nil {
 		return nil, err
 	}
-	front.Load, front.Write = s.Load, s.Write
+	front.Load, front.Write, front.Unflushed = s.Load, s.Write, s.unflushed
 	if front.Codec == nil {
 		front.Codec = cfg.Codec
 	}
@@ -56,6 +57,20 @@ func OpenCache[K comparable, V any](cfg Config[K, V], front cache.Config[K, V]) 
 	}
 	s.start()
 	return &Cache[K, V]{Cache: c, Store: s}, nil
+}
+
+// unflushed is [cache.Config.Unflushed]. A write leaves the backlog only after its
+// flush has invalidated the key, so by then the tier has nothing older.
+func (s *Store[K, V]) unflushed(key K) (*cache.Write[K, V], error) {
+	records, _, err := s.backlog.split([]K{key})
+	if len(records) == 0 {
+		return nil, err
+	}
+	w, err := s.coder.decode(records[0])
+	if err != nil {
+		return nil, fmt.Errorf("behind: %w", err)
+	}
+	return &w, nil
 }
 
 // withUnflushed lists the backlog before the database, or a flush could hide a key from both.

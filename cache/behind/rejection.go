@@ -40,7 +40,7 @@ func (s *Store[K, V]) Rejections() iter.Seq2[Rejection[K, V], error] {
 				r, err = s.coder.parse(m)
 			}
 			if err != nil {
-				yield(Rejection[K, V]{}, fmt.Errorf("behind: read the rejections: %w", err))
+				yield(Rejection[K, V]{}, explain(fmt.Errorf("read the rejections: %w", err)))
 				return
 			}
 			if !yield(s.rejection(r, deliver.Unpack(m).Error, m.Time, m.Offset), nil) {

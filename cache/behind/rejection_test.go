@@ -136,3 +136,21 @@ func TestTheCachesFilterKnowsUnflushedKeys(t *testing.T) {
 		Equal(t, "value", Must(c.Get(t.Context(), "a")), "1")
 	})
 }
+
+func TestUnflushedWritesAreReadWhileTheBreakerIsOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase()
+		db.fail(errDown)
+		cfg := db.config(t)
+		cfg.Load = func(context.Context, []string) (map[string]string, error) { return nil, errDown }
+		c := Must(behind.OpenCache(cfg, cache.Config[string, string]{BreakAfter: 1}))
+		defer c.Close()
+		put(t, c.Store, "a=1", "b") // Past the cache, as before a restart.
+		_, err := c.Get(t.Context(), "other")
+		Equal(t, "a key of the database's", err, errDown)
+
+		found, err := c.GetMany(t.Context(), []string{"a", "b"})
+		Equal(t, "unflushed keys", fmt.Sprint(found, err), "map[a:1] <nil>")
+		Equal(t, "the breaker is open", c.Stats().BreakerOpen, true)
+	})
+}

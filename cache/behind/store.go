@@ -58,11 +58,11 @@ func open[K comparable, V any](cfg Config[K, V]) (_ *Store[K, V], err error) {
 	}); err != nil {
 		return nil, err
 	}
-	if s.rejections, s.undismissed, err = openJournal(filepath.Join(cfg.Dir, "rejected"), maxRejections); err != nil {
-		return nil, fmt.Errorf("behind: %w", err)
+	if s.rejections, s.undismissed, err = openJournal(filepath.Join(cfg.Dir, rejectionsDir), maxRejections); err != nil {
+		return nil, explain(err)
 	}
-	if s.log, err = openLog(filepath.Join(cfg.Dir, "writes"), s.backlog, s.coder.parse); err != nil {
-		return nil, errors.Join(fmt.Errorf("behind: %w", err), s.rejections.Close())
+	if s.log, err = openLog(filepath.Join(cfg.Dir, writesDir), s.backlog, s.coder.parse); err != nil {
+		return nil, errors.Join(explain(err), s.rejections.Close())
 	}
 	return s, nil
 }
