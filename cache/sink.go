@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -22,8 +23,8 @@ type SinkConfig struct {
 	Refresh bool
 
 	// Feed is the feed that is delivered to the sink, if it runs in this process.
-	// While it is more than MaxLag (5 s) behind, the filter denies nothing, and no
-	// entry is kept in memory for longer than MaxLag.
+	// It must follow every table of Keys. While it is more than MaxLag (5 s) behind,
+	// the filter denies nothing, and no entry is kept in memory for longer than MaxLag.
 	Feed   change.Feed
 	MaxLag time.Duration
 }
@@ -49,6 +50,12 @@ func NewSink[K comparable, V any](c *Cache[K, V], cfg SinkConfig) (*Sink[K, V], 
 		return nil, errNoLoad
 	}
 	if cfg.Feed != nil {
+		followed := cfg.Feed.Tables()
+		for table := range tables {
+			if !slices.Contains(followed, table) {
+				return nil, fmt.Errorf("cache: the feed does not follow %s, only %s", table, strings.Join(followed, ", "))
+			}
+		}
 		maxLag := cmp.Or(cfg.MaxLag, 5*time.Second)
 		heard := c.local.trust.depend(maxLag)
 		c.spawn(func() {

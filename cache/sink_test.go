@@ -1,6 +1,7 @@
 package cache_test
 
 import (
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -98,6 +99,8 @@ type stoppingFeed struct {
 	stopped atomic.Pointer[time.Time]
 }
 
+func (*stoppingFeed) Tables() []string { return []string{users} }
+
 func (f *stoppingFeed) CaughtUp() time.Time {
 	if t := f.stopped.Load(); t != nil {
 		return *t
@@ -137,4 +140,9 @@ func TestAFeedThatStallsBoundsStalenessAndOpensTheFilter(t *testing.T) {
 		Expect(t, c, 1, 100)
 		Equal(t, "loads", db.Loads()-loads, 1)
 	})
+}
+
+func TestATableThatTheFeedDoesNotFollowIsRefused(t *testing.T) {
+	_, err := cache.NewSink(new(Store).Open(t, Config{}), cache.SinkConfig{Keys: map[string][]string{"public.user": {"{id}"}}, Feed: new(stoppingFeed)})
+	Contains(t, fmt.Sprint(err), "does not follow public.user, only public.users")
 }

@@ -14,6 +14,8 @@ import (
 // is fetched until it is committed too.
 type Feed interface {
 	weir.Source
+	// Tables returns the names of the tables that it follows.
+	Tables() []string
 	// CaughtUp returns a time by the local clock such that every change in the
 	// server's log by then has been fetched and committed, or covered by a [Reset] that
 	// has. While all is well it is less than a second ago, even if nothing changes.

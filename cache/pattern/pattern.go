@@ -9,6 +9,7 @@
 package pattern
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -25,6 +26,7 @@ type Pattern struct {
 	literals []string // around and between the columns
 	columns  []string
 	matcher  *regexp.Regexp
+	widened  *regexp.Regexp // as if every column could have a colon
 }
 
 var token = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+`)
@@ -35,7 +37,7 @@ func Parse(text string) (*Pattern, error) {
 		return nil, errors.New("a key pattern must be text, such as user:{id}")
 	}
 	p := &Pattern{text: text}
-	var literal, expression strings.Builder
+	var literal, expression, widened strings.Builder
 	for _, t := range token.FindAllString(text, -1) {
 		switch {
 		case t == "{" || t == "}":
@@ -49,6 +51,7 @@ func Parse(text string) (*Pattern, error) {
 			}
 			p.literals, p.columns = append(p.literals, literal.String()), append(p.columns, column)
 			literal.Reset()
+			widened.WriteString(".*")
 			if wide {
 				expression.WriteString(".*")
 			} else {
@@ -58,11 +61,13 @@ func Parse(text string) (*Pattern, error) {
 		}
 		literal.WriteString(t)
 		expression.WriteString(regexp.QuoteMeta(t))
+		widened.WriteString(regexp.QuoteMeta(t))
 	}
 	p.literals = append(p.literals, literal.String())
-	var err error
-	p.matcher, err = regexp.Compile("(?s)^" + expression.String() + "$")
-	return p, err
+	var errs [2]error
+	p.matcher, errs[0] = regexp.Compile("(?s)^" + expression.String() + "$")
+	p.widened, errs[1] = regexp.Compile("(?s)^" + widened.String() + "$")
+	return p, cmp.Or(errs[:]...)
 }
 
 func (p *Pattern) String() string { return p.text }
@@ -75,6 +80,9 @@ func (p *Pattern) Literals() []string { return slices.Clone(p.literals) }
 
 // Matches reports whether some row could have that key.
 func (p *Pattern) Matches(key string) bool { return p.matcher.MatchString(key) }
+
+// Spares reports whether only a colon in a column keeps a key from matching.
+func (p *Pattern) Spares(key string) bool { return !p.Matches(key) && p.widened.MatchString(key) }
 
 // key returns a row's key, taking each column from the first of rows that has it.
 // A row has no key if a column is NULL, and an unknown one if a column is missing.

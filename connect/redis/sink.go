@@ -60,6 +60,11 @@ type SinkStats struct {
 	Keys uint64
 	// Sweeps counts scans of the whole server, and Swept the keys that they deleted.
 	Sweeps, Swept uint64
+	// Spared counts the keys that scans left only for a colon where a pattern has a
+	// column. Warning names the pattern and the fix once there is one, or once a
+	// changed row has such a key.
+	Spared  uint64
+	Warning string
 	// Incomplete counts the changes that lacked a column, and Ignored those to other tables.
 	Incomplete, Ignored uint64
 }
@@ -104,6 +109,7 @@ func (s *Sink) Write(ctx context.Context, msgs []weir.Message) error {
 		}
 		return failed(err)
 	}
+	s.sweeper.foresee(stale)
 	s.incomplete.Add(uint64(stale.Incomplete))
 	s.ignored.Add(uint64(stale.Ignored))
 	return stale.Rejected
@@ -202,6 +208,7 @@ func (s *Sink) watch(ctx context.Context) error {
 func (s *Sink) Stats() SinkStats {
 	return SinkStats{
 		Keys: s.keys.Load(), Sweeps: s.sweeper.sweeps.Load(), Swept: s.sweeper.swept.Load(),
+		Spared: s.sweeper.spared.Load(), Warning: *cmp.Or(s.sweeper.warning.Load(), new("")),
 		Incomplete: s.incomplete.Load(), Ignored: s.ignored.Load(),
 	}
 }

@@ -93,6 +93,25 @@ func TestSinkDeletesPlainKeysAndNoOthers(t *testing.T) {
 	}
 }
 
+func TestSinkWarnsOfKeysThatAColonSavesFromATruncate(t *testing.T) {
+	t.Parallel()
+	server := Redis(t)
+	server.Do(t, "MSET", "u:urn:1", "x", "u:1:orders", "x", "other:1:2", "x")
+	truncate := []weir.Message{Change(users, change.Truncate, "", "")}
+	insert := []weir.Message{Change(users, change.Insert, "", `{"id":"urn:2"}`)}
+
+	sink := newSink(t, server.URL, "u:{id}", "u:{id}:orders")
+	Write(t, sink, truncate, "ok")
+	Equal(t, "spared", sink.Stats().Spared, 1)
+	Contains(t, sink.Stats().Warning, "left keys", "u:{id}", "{name...}")
+	Write(t, sink, insert, "ok")
+	Contains(t, sink.Stats().Warning, "a row has a colon", "u:{id}", "{name...}")
+
+	sink = newSink(t, server.URL, "u:{id...}", "u:{id...}:orders")
+	Write(t, sink, slices.Concat(insert, truncate), "ok")
+	Equal(t, "with the fix", sink.Stats(), redis.SinkStats{Keys: 1, Sweeps: 1, Swept: 1})
+}
+
 func TestSinkInvalidatesForCaches(t *testing.T) {
 	onBoth(t, func(t *testing.T, nodes RedisServers) {
 		s := newService(t, nodes[0].URL)

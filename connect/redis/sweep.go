@@ -15,10 +15,17 @@ import (
 	"github.com/weirflow/weir/cache/pattern"
 )
 
+// The warnings quote no key, which may be personal.
+const (
+	mayBeSpared  = "a truncate or reset left keys that would match %s but for a colon: if they are the table's, write the column as {name...}"
+	willBeSpared = "a row has a colon in a column of %s, so its plain key would outlive a truncate or reset: write the column as {name...}"
+)
+
 // A sweeper deletes all the plain keys of some patterns.
 type sweeper struct {
-	patterns      []*pattern.Pattern // of every table
-	sweeps, swept atomic.Uint64
+	patterns              []*pattern.Pattern // of every table
+	sweeps, swept, spared atomic.Uint64
+	warning               atomic.Pointer[string]
 
 	mu sync.Mutex
 	// interrupted is the last sweep that ran out of time. On a large server, a
@@ -80,6 +87,7 @@ func (s *sweeper) scan(ctx context.Context, c *conn, client, node rueidis.Client
 		if err != nil {
 			return err
 		}
+		s.noteSpared(page.Elements, w.patterns)
 		keys := slices.DeleteFunc(page.Elements, func(key string) bool { return !s.belongs(key, w.patterns) })
 		if err := c.unlink(ctx, client, keys); err != nil {
 			return err
@@ -104,6 +112,27 @@ func (s *sweeper) belongs(key string, patterns map[*pattern.Pattern]bool) bool {
 		}
 	}
 	return ours > 0 && ours >= theirs && !strings.HasPrefix(key, ownPrefix)
+}
+
+// noteSpared counts the keys that may be those of rows with a colon in a column. They
+// may as well be another program's, so they are not deleted.
+func (s *sweeper) noteSpared(keys []string, patterns map[*pattern.Pattern]bool) {
+	for _, key := range keys {
+		i := slices.IndexFunc(s.patterns, func(p *pattern.Pattern) bool { return patterns[p] && p.Spares(key) })
+		if i >= 0 && !strings.HasPrefix(key, ownPrefix) && !slices.ContainsFunc(s.patterns, func(p *pattern.Pattern) bool { return p.Matches(key) }) {
+			s.spared.Add(1)
+			s.warning.CompareAndSwap(nil, new(fmt.Sprintf(mayBeSpared, s.patterns[i])))
+		}
+	}
+}
+
+// foresee looks among the keys of changed rows for one that a sweep would spare.
+func (s *sweeper) foresee(stale pattern.Stale) {
+	for p, keys := range stale.Keys {
+		if slices.ContainsFunc(keys, p.Spares) {
+			s.warning.Store(new(fmt.Sprintf(willBeSpared, p)))
+		}
+	}
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)

@@ -26,8 +26,8 @@ type sink struct {
 	dedup       *deliver.Dedup // the destination, if it needs one
 	leftParked  int            // by a former sink
 
-	rate  meter
-	state string // as last logged
+	rate           meter
+	state, warning string // as last logged
 }
 
 func newSink(s *stream, name string) (*sink, error) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -184,6 +185,9 @@ func (f *Feed) Commit(_ context.Context, progress weir.Progress) error {
 	l.commit(progress.Next)
 	return l.save()
 }
+
+// Tables is that of [change.Feed].
+func (f *Feed) Tables() []string { return slices.Clone(f.cfg.Tables) }
 
 // CaughtUp is that of [change.Feed].
 func (f *Feed) CaughtUp() time.Time {
