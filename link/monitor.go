@@ -82,8 +82,8 @@ func (m *monitor) visit(c *Conn, now time.Duration, total *observation) bool {
 	sent := p.sent.Swap(0)
 	if sent == 0 && !p.pending() {
 		p.watched.Store(false)
-		// A write that began just now may have seen it still watched.
-		return p.sent.Load() != 0 && !p.watched.Swap(true)
+		// A write or a wait for room that began just now may have seen it still watched.
+		return (p.sent.Load() != 0 || p.pending()) && !p.watched.Swap(true)
 	}
 	if o := p.observe(now, total.interval, float64(sent)); !p.local || !m.link.discovers() {
 		total.add(o)

@@ -20,43 +20,64 @@ var (
 // Write queues one message, made of parts, which the caller may then reuse. It waits
 // while the class is not writable or the budget is spent. If it returns an error it
 // has queued nothing. A message over a quarter of the budget is [weir.ErrTooLarge].
+//
+// Calls that wait are served in order of arrival. Between one and the next, less than
+// [Writer.Chunk] bytes of later calls may pass.
 func (w *Writer) Write(ctx context.Context, class Class, parts ...[]byte) (Ticket, error) {
 	size, err := w.check(class, parts)
 	if err != nil {
 		return Ticket{}, err
 	}
-	paid := false
-	for ctx.Err() == nil {
-		w.mu.Lock()
-		ticket, err := w.put(class, parts, size, paid)
-		paid = false
-		switch {
-		case err == nil:
+	if ctx.Err() != nil {
+		return Ticket{}, context.Cause(ctx)
+	}
+	w.mu.Lock()
+	if w.lines[class.index()].lets(size) {
+		if ticket, err := w.put(class, parts, size, false); err == nil {
 			w.mu.Unlock()
 			return ticket, nil
-		case errors.Is(err, ErrFull):
-			changed := w.lanes[class.index()].changed.wait()
-			w.mu.Unlock()
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			}
-		case errors.Is(err, ErrBudget):
-			w.mu.Unlock()
-			paid = w.conn.link.budget.wait(ctx, w.done, size, tierOf(class))
-		default:
-			w.mu.Unlock()
-			return Ticket{}, err
 		}
 	}
-	if paid {
-		w.conn.link.budget.release(size)
+	return w.putInTurn(ctx, class, parts, size)
+}
+
+// putInTurn waits in line, and then for room. It needs mu, and returns without it.
+func (w *Writer) putInTurn(ctx context.Context, class Class, parts [][]byte, size int) (Ticket, error) {
+	defer w.mu.Unlock()
+	line, budget := &w.lines[class.index()], &w.conn.link.budget
+	place := line.join()
+	defer line.leave(place, w.Chunk())
+	if len(line.waiters) > 1 {
+		w.await(ctx, place)
+	}
+	for paid := false; paid || ctx.Err() == nil; {
+		ticket, err := w.put(class, parts, size, paid)
+		switch paid = false; {
+		case errors.Is(err, ErrFull):
+			w.await(ctx, w.lanes[class.index()].changed.wait())
+		case errors.Is(err, ErrBudget):
+			w.mu.Unlock()
+			paid = budget.wait(ctx, w.done, size, tierOf(class))
+			w.mu.Lock()
+		default:
+			return ticket, err
+		}
 	}
 	return Ticket{}, context.Cause(ctx)
 }
 
+// await lets go of mu until event is closed or ctx ends.
+func (w *Writer) await(ctx context.Context, event <-chan struct{}) {
+	w.mu.Unlock()
+	defer w.mu.Lock()
+	select {
+	case <-event:
+	case <-ctx.Done():
+	}
+}
+
 // TryWrite is [Writer.Write], except that it returns [ErrFull] or [ErrBudget] rather
-// than wait.
+// than wait. It takes any room that there is, even while others wait.
 func (w *Writer) TryWrite(class Class, parts ...[]byte) (Ticket, error) {
 	size, err := w.check(class, parts)
 	if err != nil {

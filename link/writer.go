@@ -36,6 +36,8 @@ type Writer struct {
 	midway    bool  // It is within a message, and so cannot choose another class.
 	interrupt context.CancelFunc
 	stopped   sync.WaitGroup
+
+	lines [classes]line
 }
 
 // NewWriter takes over the writing side of a connection. That may be a [Conn] of

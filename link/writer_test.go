@@ -263,3 +263,36 @@ func TestBadWritesAreRefused(t *testing.T) {
 		is(t, first.Err(), weir.ErrClosed)
 	})
 }
+
+func TestWaitersAreServedInOrderOfArrival(t *testing.T) {
+	const rounds = 20
+	for name, cfg := range map[string]link.Config{"watermark": {}, "budget": {Budget: 64 * kib}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w, peer := piped(t, Must(link.New(cfg)))
+				ahead, _ := stuff(w, link.Normal)
+				impatient, leave := context.WithCancel(t.Context())
+				for _, letter := range "xabxcd" {
+					go func() {
+						ctx, message := t.Context(), bytes.Repeat([]byte{byte(letter)}, link.MaxChunk)
+						if letter == 'x' {
+							ctx = impatient
+						}
+						for range rounds {
+							_, _ = w.Write(ctx, link.Normal, message)
+						}
+					}()
+					synctest.Wait()
+				}
+				leave()
+				synctest.Wait()
+				read(peer, ahead)
+				var order string
+				for range 4 {
+					order += read(peer, link.MaxChunk)[:1]
+				}
+				Equal(t, "order", order, "abcd")
+			})
+		})
+	}
+}

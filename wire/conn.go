@@ -17,9 +17,6 @@ type conn struct {
 	socket net.Conn
 	frames frameReader
 	out    *link.Writer
-	// turns has those who send in one class, but for urgent, take turns. The
-	// writer lets in whoever comes first, which may always be the same.
-	turns map[link.Class]chan struct{}
 	// silence is how long a read may take. It is zero during the handshake, which
 	// has one deadline for all of it.
 	silence time.Duration
@@ -32,10 +29,7 @@ func newConn(socket net.Conn, on *link.Link) (*conn, error) {
 		socket.Close()
 		return nil, err
 	}
-	c := &conn{socket: socket, out: out, turns: map[link.Class]chan struct{}{}}
-	for _, class := range []link.Class{link.High, link.Normal, link.Low} {
-		c.turns[class] = make(chan struct{}, 1)
-	}
+	c := &conn{socket: socket, out: out}
 	c.frames = newFrameReader(c)
 	return c, nil
 }
@@ -75,14 +69,6 @@ func classOf(priority limit.Priority) link.Class {
 // send queues a frame whose payload goes on with more. If it fails, either ctx
 // has ended or the connection is closed, which its reader will find.
 func (c *conn) send(ctx context.Context, class link.Class, f *frame, more ...byte) error {
-	if turn := c.turns[class]; turn != nil {
-		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
 	var room [maxLead]byte
 	_, err := c.out.Write(ctx, class, f.appendLead(room[:0], len(more)), f.tail, more)
 	return err
