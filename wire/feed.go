@@ -121,6 +121,7 @@ func (out *feed) release() {
 
 func (out *feed) run(ctx context.Context) {
 	s := out.session
+	defer s.forget(out.channel)
 	s.server.subscriptions.Add(1)
 	defer s.server.subscriptions.Add(-1)
 	s.server.feeds.Store(out, nil)
@@ -130,9 +131,6 @@ func (out *feed) run(ctx context.Context) {
 		err = out.read(ctx)
 		out.release()
 	}
-	s.mu.Lock()
-	delete(s.feeds, out.channel)
-	s.mu.Unlock()
 	if ctx.Err() == nil {
 		s.end(classOf(out.holder.priority), out.channel, err) // After the messages.
 	}

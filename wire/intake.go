@@ -89,7 +89,7 @@ func (in *intake) reserve(size int) error {
 	server := in.session.server
 	switch {
 	case size > server.largest():
-		return fmt.Errorf("%w: a batch has %d bytes and the server takes %d", weir.ErrTooLarge, size, server.largest())
+		return fmt.Errorf("%w: a batch has %d bytes and the server takes %d, unless it is given more memory", weir.ErrTooLarge, size, server.largest())
 	case len(in.batches) == cap(in.batches):
 		return weir.Busy(0, fmt.Errorf("more than %d batches are unacknowledged", maxUnacked))
 	case !server.memory.take(in.holder, size+batchOverhead):
@@ -117,10 +117,10 @@ func (in *intake) refuse(err error) {
 // keeps a producer's order, and lets it know that they are not stored.
 func (in *intake) run(ctx context.Context) {
 	s := in.session
+	defer s.forget(in.channel)
 	err := in.storeAll(ctx)
 	s.mu.Lock()
 	in.refuse(err)
-	delete(s.intakes, in.channel)
 	s.mu.Unlock()
 	for b := range in.batches {
 		in.release(b)

@@ -189,6 +189,15 @@ func (s *session) start(run func(context.Context)) (context.CancelCauseFunc, err
 	return stop, nil
 }
 
+// forget frees a channel's place. That must wait until its last frame is queued, or a
+// client that does not read could leave any number of goroutines waiting to answer.
+func (s *session) forget(channel uint32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.intakes, channel)
+	delete(s.feeds, channel)
+}
+
 func tooMany(what string, most int) error {
 	return weir.Busy(time.Second, fmt.Errorf("the connection has its limit of %d %s", most, what))
 }

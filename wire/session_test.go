@@ -2,10 +2,12 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"io"
 	"iter"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -164,4 +166,35 @@ func FuzzClient(f *testing.F) {
 			c.Close()
 		})
 	})
+}
+
+func TestUnreadAnswersStopTheReading(t *testing.T) {
+	refusal := weir.Reject(errors.New(strings.Repeat("no ", 100)))
+	for _, begin := range [][]frame{{openFrame}, {subscribeFrame, {kind: kindRequest, numbers: numbers{1, 1}}}} {
+		synctest.Test(t, func(t *testing.T) {
+			server := testenv.Must(NewServer(ServerConfig{
+				Publish: func(context.Context, string) (weir.Appender, error) { return nil, refusal },
+				Subscribe: func(context.Context, string, uint64) iter.Seq2[weir.Message, error] {
+					return func(yield func(weir.Message, error) bool) { yield(weir.Message{}, refusal) }
+				},
+			}))
+			near, far := net.Pipe()
+			server.jobs.start(func() { server.serve(server.cfg.Link.Wrap(far)) })
+			_, err := near.Write(spell(helloFrame))
+			for channel := uint32(1); err == nil; channel++ {
+				if channel > 3000 {
+					t.Error("the server goes on opening channels whose ends it cannot send")
+					break
+				}
+				for i := range begin {
+					begin[i].channel = channel
+				}
+				_, err = near.Write(spell(begin...))
+				synctest.Wait()
+			}
+			near.Close()
+			testenv.Equal(t, "Shutdown", server.Shutdown(t.Context()), nil)
+			time.Sleep(time.Second)
+		})
+	}
 }
