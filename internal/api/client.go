@@ -12,13 +12,12 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/retryafter"
 )
 
 // A Client calls one relay.
@@ -104,8 +103,7 @@ func (c *Client) Open(ctx context.Context, r Request) (io.ReadCloser, error) {
 	code := response.StatusCode
 	err = &StatusError{Code: code, Message: cmp.Or(answer.Error, http.StatusText(code))}
 	if code == http.StatusTooManyRequests || code == http.StatusRequestTimeout || code >= 500 {
-		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		return nil, weir.Busy(time.Duration(seconds)*time.Second, err)
+		return nil, weir.Busy(retryafter.Read(response.Header), err)
 	}
 	return nil, err
 }

@@ -1,16 +1,15 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"net/http"
 	"path"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/dashboard"
+	"github.com/weirflow/weir/internal/retryafter"
 	"github.com/weirflow/weir/metrics"
 )
 
@@ -158,7 +158,7 @@ func writeError(w http.ResponseWriter, code int, err error) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	case http.StatusServiceUnavailable:
 		wait, _ := weir.RetryAfter(err)
-		w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(wait.Seconds())))))
+		retryafter.Write(w.Header(), cmp.Or(wait, time.Second))
 	}
 	writeJSON(w, code, &api.Error{Error: err.Error()})
 }
