@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -44,8 +46,10 @@ type Stats struct {
 	InFlight weir.Size
 	// Parked is what waits in the parking store.
 	Parked weir.Size
-	// Blocker is nil unless some message is failing on its own.
-	Blocker *Blocker
+	// Blocker is nil unless some message is failing on its own. An outage has one too,
+	// so BlockerSuspected says whether the fault may be the message's.
+	Blocker          *Blocker
+	BlockerSuspected bool
 	// StuckKeys fail while others succeed, and HeldKeys wait behind dead letters.
 	StuckKeys, HeldKeys int
 	// Concurrency and Batch are the limits that have been found.
@@ -102,13 +106,26 @@ func (d *Delivery) Stats() Stats {
 		}
 	}
 
-	var firstHeld string
+	var (
+		firstHeld string
+		failing   int  // lanes
+		moving    bool // some lane has nothing against it, and so will make room
+	)
 	for l := range d.allLanes {
-		if l.held {
+		switch {
+		case l.held:
 			s.HeldKeys, firstHeld = s.HeldKeys+1, min(cmp.Or(firstHeld, l.id), l.id)
-		} else if d.isStuck(l) && l.kind() != quarantineLane {
+		case !d.isStuck(l):
+			moving = moving || len(l.front)+l.unfinished() > 0
+		case l.kind() != quarantineLane:
 			s.StuckKeys++
 		}
+		if l.failures > 0 {
+			failing++
+		}
+	}
+	if s.Blocker != nil {
+		s.BlockerSuspected = s.StuckKeys > 0 && !d.pace.isDown() || failing == 1 && mayBeTheMessage(s.Blocker.Cause)
 	}
 	if s.HeldKeys > 0 {
 		find(Busy, fmt.Errorf("keys held behind dead letters: %d, such as %q", s.HeldKeys, firstHeld[1:]))
@@ -121,8 +138,8 @@ func (d *Delivery) Stats() Stats {
 	if s.StuckKeys > 0 {
 		find(Busy, s.Blocker.Cause)
 	}
-	if d.stores.full && d.windowIsFull() {
-		find(Down, fmt.Errorf("the store of parked messages is full: %w", cmp.Or(s.Cause, errors.New("keys are slow"))))
+	if d.stores.full && d.windowIsFull() && !moving && s.Cause != nil {
+		find(Down, fmt.Errorf("the store of parked messages is full: %w", s.Cause))
 	}
 	if s.HeldKeys == 0 || !d.onlyHeldRemain() {
 		judge(d.pace.cause)
@@ -134,4 +151,12 @@ func (d *Delivery) Stats() Stats {
 		judge(err)
 	}
 	return s
+}
+
+// mayBeTheMessage is false where the sink asked for a pause, or never saw the message.
+func mayBeTheMessage(err error) bool {
+	_, busy := weir.RetryAfter(err)
+	_, file := errors.AsType[*fs.PathError](err)
+	op, network := errors.AsType[*net.OpError](err)
+	return !busy && !file && (!network || op.Op != "dial")
 }
