@@ -84,7 +84,8 @@ func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, e
 func (j *Journal) gaveUp(cause error) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return weir.Busy(retryAfter, fmt.Errorf("%w (%w)", cmp.Or(j.blocked, errBehind), cause))
+	// Senders read this, so the context's error is wrapped without its text.
+	return weir.Busy(retryAfter, fmt.Errorf("%w%.0w", cmp.Or(j.blocked, errBehind), cause))
 }
 
 // measure sets the count and size, and returns a digest if there is a producer.

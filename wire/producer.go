@@ -147,7 +147,7 @@ func (p *Producer) await(ctx context.Context, c *call) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.trouble != nil {
-		return fmt.Errorf("%w (%w)", p.trouble, context.Cause(ctx))
+		return fmt.Errorf("%w%.0w", p.trouble, context.Cause(ctx)) // The second's text would add nothing.
 	}
 	return context.Cause(ctx)
 }
