@@ -35,7 +35,7 @@ func unindented(text string) string {
 	return regexp.MustCompile(`(?m)^[ \t]+`).ReplaceAllString(text, "")
 }
 
-// In the docs, Go is taken from examples, YAML is a valid config, and links lead somewhere.
+// In the docs, Go is taken from examples, YAML but for Prometheus's is a valid config, and links lead somewhere.
 func TestTheDocsHold(t *testing.T) {
 	root := filepath.Join("..", "..")
 	var examples strings.Builder
@@ -58,7 +58,7 @@ func TestTheDocsHold(t *testing.T) {
 			if block[1] == "go" && !strings.Contains(examples.String(), unindented(block[2])) {
 				t.Errorf("%s: no example has\n%s", page, block[2])
 			}
-			if block[1] == "yaml" {
+			if block[1] == "yaml" && !strings.HasPrefix(block[2], "# prometheus.yml\n") {
 				if out, err := exec.Command(binary, "check", WriteFile(t, t.TempDir(), "weir.yaml", block[2])).CombinedOutput(); err != nil {
 					t.Errorf("%s: %s", page, out)
 				}
