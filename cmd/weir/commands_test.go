@@ -130,3 +130,13 @@ func TestSIGTERMDeliversAndExitsCleanly(t *testing.T) {
 	Equal(t, "exit", p.cmd.Wait(), nil)
 	Equal(t, "rows", p.database().Column("SELECT body FROM events ORDER BY rowid"), []string{a, b})
 }
+
+func TestStatusGivesEverySinksError(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t, "streams: {s: {sinks: {a: {type: file, path: absent/first}, b: {type: file, path: absent/second}}}}").start()
+	p.Post("s", "{}")
+	Eventually(t, "both are given", func() bool {
+		out := p.weir(nil, "status").stdout
+		return strings.Contains(out, "absent/first") && strings.Contains(out, "absent/second")
+	})
+}

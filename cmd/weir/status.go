@@ -61,6 +61,9 @@ func (c *statusCommand) Run(ctx context.Context) error {
 			sink := s.Sinks[sinkName]
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", left, sinkName, sink.State, comma(sink.Delivered), comma(sink.Rate), comma(sink.Backlog), drainTime(sink))
 			left = "\t\t\t\t\t"
+			if at := status.BottleneckAt; sink.LastError != "" && (at == nil || at.Stream != name || at.Sink != sinkName) {
+				fmt.Fprintf(&notes, "Sink %s of stream %s is %s: %s.\n", sinkName, name, sink.State, sink.LastError)
+			}
 			if len(sink.Unmapped) > 0 {
 				fmt.Fprintf(&notes, "Sink %s of stream %s has no column for the fields %q.\n", sinkName, name, slices.Sorted(maps.Keys(sink.Unmapped)))
 			}
@@ -77,6 +80,9 @@ func describeSource(source api.SourceStatus) string {
 	text := source.State + ", with " + comma(source.Received) + " received"
 	if source.Lag != nil {
 		text += " and a lag of " + comma(*source.Lag)
+	}
+	if source.LastError != "" {
+		text += ": " + source.LastError
 	}
 	return text
 }

@@ -104,7 +104,9 @@ type StreamStatus struct {
 	BufferMaxBytes int64 `json:"buffer_max_bytes"`
 	// BacklogBytes is the part of BufferBytes that some sink still needs. The rest gives way.
 	BacklogBytes int64 `json:"backlog_bytes"`
-	// FillSeconds is when the backlog will fill the buffer, or nil if it is not growing.
+	// ParkedBytes is the most that any sink has moved out of the buffer, and has yet to deliver.
+	ParkedBytes int64 `json:"parked_bytes"`
+	// FillSeconds is the soonest that the backlog will fill the buffer, or nil if it is not growing.
 	FillSeconds *float64 `json:"fill_seconds"`
 	// Blocked is why the stream is not taking events, if it is not.
 	Blocked string `json:"blocked,omitempty"`
@@ -188,6 +190,8 @@ type Blocker struct {
 	Key      string `json:"key,omitempty"`
 	Attempts int    `json:"attempts"`
 	Error    string `json:"error"`
+	// Suspected is false in what is plainly an outage, where it was only the first to be tried.
+	Suspected bool `json:"suspected"`
 }
 
 func (b *Blocker) String() string {

@@ -59,7 +59,7 @@ func TestManyStreamsLongErrorsAndEndlessLetters(t *testing.T) {
 		Bottleneck: "Sink db is down: " + cause, BottleneckAt: &api.Place{Kind: api.SinkDown, Stream: worst, Sink: "db"},
 		Streams: map[string]api.StreamStatus{worst: streamWith(api.SinkStatus{
 			State: "down", LastError: cause, Backlog: 9_876_543_210, Dead: 5_000_000,
-			Blocker: &api.Blocker{Key: markup, Error: cause}, Unmapped: map[string]uint64{markup: 1},
+			Blocker: &api.Blocker{Key: markup, Error: cause, Suspected: true}, Unmapped: map[string]uint64{markup: 1},
 		})},
 	}
 	for i := range 255 {
@@ -98,9 +98,9 @@ func TestManyStreamsLongErrorsAndEndlessLetters(t *testing.T) {
 
 func TestEachKindOfBottleneckIsMarked(t *testing.T) {
 	t.Parallel()
-	logs := streamWith(api.SinkStatus{State: "busy", StuckKeys: 1, Blocker: &api.Blocker{Offset: 7, Key: "customer-9", Attempts: 3, Error: "deadlock"}})
+	logs := streamWith(api.SinkStatus{State: "busy", StuckKeys: 1, Blocker: &api.Blocker{Offset: 7, Key: "customer-9", Attempts: 3, Error: "deadlock", Suspected: true}})
 	logs.Sources = map[string]api.SourceStatus{"db": {State: "down", LastError: "no route", Lag: new(uint64(12))}}
-	logs.Blocked = "the disk is full"
+	logs.Blocked, logs.ParkedBytes = "the disk is full", 2048
 	status := api.Status{
 		Streams: map[string]api.StreamStatus{"logs": logs},
 		Link:    api.LinkStatus{Rate: 6.25e6, Saturated: true, SlowReaders: []api.SlowReader{{Address: "127.0.0.1:5555", Stream: "logs", Seconds: 12}}},
@@ -111,8 +111,9 @@ func TestEachKindOfBottleneckIsMarked(t *testing.T) {
 	p.await("#alerts", "critical", "The buffer is about to fill.")
 	for at, want := range map[api.Place][]string{
 		{Kind: api.KeyStuck, Stream: "logs", Sink: "db"}:                 {".marked", "sink db", "customer-9", "deadlock"},
+		{Kind: api.SinkDown, Stream: "logs", Sink: "db"}:                 {"#verdict", "weir sink skip logs db"},
 		{Kind: api.SourceDown, Stream: "logs", Source: "db"}:             {".marked", "source db", "no route"},
-		{Kind: api.DiskFull, Stream: "logs"}:                             {".marked", "buffer", "the disk is full"},
+		{Kind: api.DiskFull, Stream: "logs"}:                             {".marked", "buffer", "the disk is full", "2 KiB"},
 		{Kind: api.ReaderSlow, Stream: "logs", Reader: "127.0.0.1:5555"}: {".marked", "reader 127.0.0.1:5555"},
 		{Kind: api.LinkSaturated}:                                        {"#link", "Link saturated at 50 Mbit/s"},
 	} {

@@ -115,7 +115,7 @@ func examineSink(stream api.StreamStatus, sink api.SinkStatus, link api.LinkStat
 	waiting, busy := counted(sink.Backlog, "event")+" waiting", sink.State == string(deliver.Busy)
 	throttled := sink.OverLink && link.Saturated
 	switch {
-	case sink.State == string(deliver.Down) && sink.Blocker != nil:
+	case sink.State == string(deliver.Down) && sink.Blocker != nil && sink.Blocker.Suspected:
 		return found(sinkDown, api.SinkDown, "is down, with %s behind %v: %s", waiting, sink.Blocker, sink.LastError)
 	case sink.State == string(deliver.Down):
 		return found(sinkDown, api.SinkDown, "is down, with %s: %s", waiting, sink.LastError)

@@ -26,7 +26,10 @@ func TestBottleneck(t *testing.T) {
 			at:     &api.Place{Kind: api.SourceDown, Stream: "s", Source: "bus"},
 		},
 		"Sink k of stream s is down, with 7 events waiting: refused.": {
-			sink: api.SinkStatus{State: "down", LastError: "refused", Backlog: 7, OverLink: true}, link: saturated, at: at(api.SinkDown),
+			sink: api.SinkStatus{State: "down", LastError: "refused", Backlog: 7, OverLink: true, Blocker: &api.Blocker{}}, link: saturated, at: at(api.SinkDown),
+		},
+		"Sink k of stream s is down, with 7 events waiting behind the event at offset 4: 500.": {
+			sink: api.SinkStatus{State: "down", LastError: "500", Backlog: 7, Blocker: &api.Blocker{Offset: 4, Suspected: true}}, at: at(api.SinkDown),
 		},
 		`Sink k of stream s is stuck on the event at offset 4, of key "c", with 1 event waiting: 500.`: {
 			sink: api.SinkStatus{State: "busy", Backlog: 1, StuckKeys: 1, Blocker: &api.Blocker{Offset: 4, Key: "c", Error: "500"}}, at: at(api.KeyStuck),

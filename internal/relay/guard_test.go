@@ -5,8 +5,10 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
+	"github.com/weirflow/weir/internal/api"
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
@@ -64,4 +66,20 @@ func TestASignatureStandsForTheTokenOnItsStream(t *testing.T) {
 		Equal(t, "events", f.Do(200, http.MethodGet, "/v1/streams/hooks/events", "", "Authorization", "Bearer sesame").Body,
 			`{"_headers":{"X-GitHub-Event":"pu\"sh"},"_headers":1}`+"\n"+`{"_headers":{"X-GitHub-Event":"pu\"sh"}}`+"\n")
 	}
+}
+
+func TestTheWireIsNoWayRoundASignature(t *testing.T) {
+	t.Parallel()
+	address := FreeAddress()
+	core := start(t, t.TempDir(), "{wire: {listen: '"+address+"'}, streams: {s: {signature: {scheme: github, secret: shh}}}}")
+	edge := start(t, t.TempDir(), "streams: {s: {sinks: {k: {type: weir, timeout: 200ms, url: 'weir://"+address+"'}}}}")
+	edge.Post("s", a)
+	edge.AwaitSink("s", "k", func(k api.SinkStatus) bool { return strings.HasSuffix(k.LastError, errUnsigned.Error()) })
+	Equal(t, "accepted, and kept by the sender", [...]uint64{core.Status().Streams["s"].Accepted, edge.checkSum("k").Backlog}, [...]uint64{0, 1})
+}
+
+func TestKeptHeadersCannotSwellARequestWithoutBound(t *testing.T) {
+	t.Parallel()
+	f := start(t, t.TempDir(), "streams: {s: {keep_headers: [Note]}}")
+	Contains(t, f.Do(413, http.MethodPost, "/v1/streams/s", strings.Repeat("{}", 5000), "Note", strings.Repeat("x", 8000)).Body, "kept headers")
 }

@@ -20,6 +20,7 @@ type fixture struct {
 	Endpoint
 	relay *Relay
 	dir   string
+	log   *strings.Builder // to be read after stop
 	stop  func()
 }
 
@@ -32,11 +33,12 @@ func configIn(t *testing.T, dir, yaml string) config.Config {
 
 func start(t *testing.T, dir, yaml string) *fixture {
 	t.Helper()
-	r := Must(Open(configIn(t, dir, yaml), io.Discard, slog.New(slog.NewTextHandler(t.Output(), nil))))
+	log := new(strings.Builder)
+	r := Must(Open(configIn(t, dir, yaml), io.Discard, slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), log), nil))))
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- r.Run(ctx) }()
-	f := &fixture{Endpoint{T: t, Address: r.Addr().String()}, r, dir, sync.OnceFunc(func() {
+	f := &fixture{Endpoint{T: t, Address: r.Addr().String()}, r, dir, log, sync.OnceFunc(func() {
 		cancel()
 		Equal(t, "Run's error", <-done, nil)
 	})}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
 	"path/filepath"
 	"time"
 	"unicode/utf8"
@@ -73,7 +74,11 @@ func (r *Relay) listing(running context.Context, list func(context.Context, oper
 		case !out.begun && out.Buffered() == 0:
 			writeOperatorError(w, err)
 		default:
-			if _ = out.send(); !errors.Is(err, context.Canceled) {
+			switch _ = out.send(); {
+			case req.Context().Err() != nil && !errors.Is(err, os.ErrDeadlineExceeded): // The client had read enough.
+			case errors.Is(err, context.Canceled):
+				r.log.Info("a listing was cut short by a reload or a stop", "path", req.URL.Path)
+			default:
 				r.log.Warn("a listing was cut short", "path", req.URL.Path, "error", err)
 			}
 			panic(http.ErrAbortHandler) // It must not look whole.

@@ -23,11 +23,9 @@ type monitor struct {
 }
 
 type subject struct {
-	watch       alert.Watch
-	read        time.Time
-	verdict     alert.Verdict
-	backlog     meter
-	fillSeconds *float64
+	watch   alert.Watch
+	read    time.Time
+	verdict alert.Verdict
 }
 
 func (m *monitor) observe(of alert.Subject, reading alert.Reading) {
@@ -42,11 +40,7 @@ func (m *monitor) observe(of alert.Subject, reading alert.Reading) {
 		m.subjects[of] = s
 	}
 	s.read = time.Now()
-	s.verdict, s.fillSeconds = s.watch.Observe(s.read, reading), nil
-	if growth := s.backlog.at(uint64(reading.BacklogBytes)); growth > 0 {
-		s.fillSeconds = new(float64(max(reading.Capacity-reading.BacklogBytes, 0)) / growth)
-	}
-	s.backlog.sample(uint64(reading.BacklogBytes))
+	s.verdict = s.watch.Observe(s.read, reading)
 }
 
 func (m *monitor) forgetDeparted() {
@@ -57,7 +51,7 @@ func (m *monitor) forgetDeparted() {
 
 var severities = []api.Severity{api.Critical, api.Warning, api.Info}
 
-// annotate adds alerts, latencies and times to fill.
+// annotate adds alerts and latencies.
 func (m *monitor) annotate(status *api.Status) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -68,12 +62,7 @@ func (m *monitor) annotate(status *api.Status) {
 		case isSink:
 			sink.Latency = s.verdict.Latency
 			stream.Sinks[of.Sink] = sink
-		case isStream && of.Sink == "":
-			if slices.ContainsFunc(slices.Collect(maps.Values(stream.Sinks)), isBehind) {
-				stream.FillSeconds = s.fillSeconds
-				status.Streams[of.Stream] = stream
-			}
-		case of != alert.Subject{}:
+		case of.Sink != "", of.Stream != "" && !isStream:
 			continue // It has just left the config.
 		}
 		status.Alerts = append(status.Alerts, s.verdict.Alerts...)

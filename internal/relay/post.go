@@ -19,7 +19,10 @@ import (
 	"github.com/weirflow/weir/internal/signature"
 )
 
-var errKeyReused = errors.New("this Idempotency-Key was used for a request with other events")
+var (
+	errKeyReused       = errors.New("this Idempotency-Key was used for a request with other events")
+	errHeadersRepeated = fmt.Errorf("%w: with a copy in each event, the kept headers are over the limit of 32 MiB: send smaller batches", weir.ErrTooLarge)
+)
 
 func (r *Relay) handlePost(w http.ResponseWriter, req *http.Request) {
 	name := req.PathValue("stream")
@@ -89,14 +92,18 @@ func (r *Relay) post(name string, header http.Header, body ingest.Body) (api.Res
 	defer s.release()
 	events := request.Events()
 	if len(settings.KeepHeaders) > 0 {
-		events = edited(events, keepingHeaders(header, settings.KeepHeaders))
+		field := headersField(header, settings.KeepHeaders)
+		if int64(len(field))*int64(request.Good) > ingest.MaxBody {
+			return api.Result{}, errHeadersRepeated
+		}
+		events = edited(events, opening(field))
 	}
 	return r.store(s, request, events, header.Get("Idempotency-Key"))
 }
 
-// keepingHeaders puts the field _headers in each event, where every sink and path can
-// reach it. It goes first, because a path finds the first of two fields of one name.
-func keepingHeaders(header http.Header, names []string) func(*weir.Message) {
+// headersField returns the start of an event that has _headers, where every sink and path
+// can reach it. It goes first, because a path finds the first of two fields of one name.
+func headersField(header http.Header, names []string) []byte {
 	kept := map[string]string{}
 	for _, name := range names {
 		if values := header.Values(name); len(values) > 0 {
@@ -104,7 +111,11 @@ func keepingHeaders(header http.Header, names []string) func(*weir.Message) {
 		}
 	}
 	object, _ := json.Marshal(kept, jsonOptions) // Strings always can be.
-	field := slices.Concat([]byte(`{"_headers":`), object)
+	return slices.Concat([]byte(`{"_headers":`), object)
+}
+
+// opening makes each event begin with field.
+func opening(field []byte) func(*weir.Message) {
 	return func(m *weir.Message) {
 		if len(m.Body) > len("{}") {
 			m.Body = slices.Concat(field, []byte(","), m.Body[1:])

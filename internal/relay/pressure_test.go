@@ -27,10 +27,10 @@ func TestAFullBufferPushesBackAndLosesNothing(t *testing.T) {
 	f.Post("s", ndjson(events[:60]))
 	answer := f.Do(503, http.MethodPost, "/v1/streams/s", ndjson(events[60:])+"\nbad")
 	Equal(t, "Retry-After", answer.Header.Get("Retry-After"), "1")
-	Contains(t, answer.Body, "the buffer is full")
+	Contains(t, answer.Body, `the buffer is full"}`)
 
 	status := f.Status()
-	Contains(t, status.Bottleneck, "buffer of stream s is full because sink k is down, with 60 events waiting behind the event at offset 0", "out/events")
+	Contains(t, status.Bottleneck, "buffer of stream s is full because sink k is down, with 60 events waiting: ", "out/events")
 	Equal(t, "refused and dead", [...]uint64{status.Streams["s"].Refused, status.Streams["s"].Dead}, [...]uint64{1, 0})
 	f.Post("other", a)
 	Equal(t, "another stream", f.delivered("other"), []string{a})

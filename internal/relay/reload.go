@@ -56,21 +56,34 @@ func (r *Relay) replaceStreams(configured map[string]config.Stream) error {
 	if err != nil {
 		return err
 	}
-	reopen := func(configured map[string]config.Stream) {
+	closeAll := func() {
 		if err := r.closeAll(); err != nil {
 			r.log.Warn("closing the streams", "error", err)
 		}
-		r.openAll(configured, stored)
 	}
-	reopen(configured)
-	for _, name := range slices.Sorted(maps.Keys(r.broken)) {
-		if wasBroken[name] == nil {
-			err = errors.Join(err, fmt.Errorf("stream %s: %w", name, r.broken[name]))
+	note := func(name string, failure error) {
+		if failure != nil && wasBroken[name] == nil {
+			err = errors.Join(err, fmt.Errorf("stream %s: %w", name, failure))
 		}
 	}
-	if err != nil {
-		reopen(before)
+	closeAll()
+	// Opening starts new sinks and forgets old ones, so what can be known is checked first.
+	for _, name := range slices.Sorted(maps.Keys(configured)) {
+		if cfg := configured[name]; cfg.Shared != nil {
+			note(name, checkNothingLeft(filepath.Join(r.streamsDir(), name), cfg))
+		}
 	}
+	if err == nil {
+		r.openAll(configured, stored)
+		for _, name := range slices.Sorted(maps.Keys(r.broken)) {
+			note(name, r.broken[name])
+		}
+		if err == nil {
+			return nil
+		}
+		closeAll()
+	}
+	r.openAll(before, stored)
 	return err
 }
 

@@ -63,3 +63,16 @@ func TestABadConfigKeepsTheOldOne(t *testing.T) {
 	f.AwaitSink("s", "k", Drained)
 	SameList(t, "lines", f.lines("absent/events"), []string{a, a})
 }
+
+func TestARefusedConfigHasNoEffectOnItsGoodStreams(t *testing.T) {
+	t.Parallel()
+	f := start(t, t.TempDir(), "streams: {s: {sinks: {k: {type: file, path: DIR/absent/events}}}, t: {sinks: {old: {type: file, path: DIR/old}}}}")
+	f.Post("s", a)
+	f.Post("t", a)
+	f.AwaitSink("t", "old", Drained)
+	Contains(t, fmt.Sprint(f.relay.Reload(configIn(t, f.dir,
+		`streams: {s: {buffer: {type: kafka, brokers: "127.0.0.1:1", topic: s}}, t: {sinks: {new: {type: file, path: DIR/new}}}}`))), "still has 1 event")
+	f.AwaitSink("t", "old", Drained)
+	Equal(t, "sinks", len(f.Status().Streams["t"].Sinks), 1)
+	SameList(t, "lines", f.lines("old"), []string{a})
+}

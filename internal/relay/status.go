@@ -2,6 +2,9 @@ package relay
 
 import (
 	"errors"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
@@ -40,6 +43,7 @@ func (s *stream) status() api.StreamStatus {
 	status.Refused, status.Rate = s.refused.Load(), s.rate.at(status.Accepted)
 	for name, out := range status.Sinks {
 		s.sinks[name].describe(&out, deliveries[name])
+		status.ParkedBytes = max(status.ParkedBytes, int64(deliveries[name].Parked.Bytes))
 		if out.Backlog == 0 {
 			out.DrainSeconds = new(0.0)
 		} else if gain := out.Rate - status.Rate; gain > 0 {
@@ -47,11 +51,22 @@ func (s *stream) status() api.StreamStatus {
 		}
 		status.Sinks[name] = out
 	}
+	status.FillSeconds = s.fillSeconds(status)
 	status.Sources = make(map[string]api.SourceStatus, len(s.sources))
 	for name, f := range s.sources {
 		status.Sources[name] = f.status()
 	}
 	return status
+}
+
+// fillSeconds counts what is parked as growth. Parking empties the buffer in steps, and
+// only until its own store is full.
+func (s *stream) fillSeconds(status api.StreamStatus) *float64 {
+	growth := s.waiting.at(uint64(status.BacklogBytes + status.ParkedBytes))
+	if growth == 0 || !slices.ContainsFunc(slices.Collect(maps.Values(status.Sinks)), isBehind) {
+		return nil
+	}
+	return new(float64(max(s.buffer.reading().Capacity-status.BacklogBytes, 0)) / growth)
 }
 
 // ownBacklog leaves out the partitions that other relays are delivering.
@@ -71,16 +86,17 @@ func (k *sink) describe(out *api.SinkStatus, stats deliver.Stats) {
 	out.Batch, out.RateLimit = stats.Batch, stats.Rate
 	_, out.OverLink = k.connector.(*wire.Producer)
 	if b := stats.Blocker; b != nil {
-		out.Blocker = &api.Blocker{ID: b.ID.String(), Offset: b.Offset, Key: string(b.Key), Attempts: b.Attempts, Error: b.Cause.Error()}
+		out.Blocker = &api.Blocker{ID: b.ID.String(), Offset: b.Offset, Key: string(b.Key), Attempts: b.Attempts, Error: errorText(b.Cause), Suspected: stats.BlockerSuspected}
 	}
 	if k.table != nil {
 		out.Unmapped = k.table.Stats().Unmapped
 	}
 }
 
+// errorText is one line, since it goes into sentences.
 func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return err.Error()
+	return strings.Join(strings.Fields(err.Error()), " ")
 }

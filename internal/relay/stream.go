@@ -36,7 +36,10 @@ type stream struct {
 
 	refused atomic.Uint64
 	rate    meter
+	waiting meter  // bytes, in the buffer or parked
 	blocked string // as last logged
+
+	unblockedAt atomic.Int64 // when it was last seen to take events, by [clock]
 }
 
 // newStream opens a stream's buffer and starts its deliveries.

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"iter"
 	"net"
+	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/internal/config"
+	"github.com/weirflow/weir/journal"
 	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/link"
 	"github.com/weirflow/weir/wire"
@@ -79,7 +82,12 @@ type publishing struct {
 	stream string
 }
 
+var errUnsigned = errors.New("this stream takes only what is signed or has a token, and the relay has no token")
+
 func (p publishing) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	if len(p.relay.tokens) == 0 && p.relay.settings(p.stream).Signature.Scheme != "" {
+		return weir.Receipt{}, errUnsigned // Not a rejection, which would cost the sender its events.
+	}
 	s, err := p.relay.use(p.stream)
 	if err != nil {
 		return weir.Receipt{}, err
@@ -87,10 +95,27 @@ func (p publishing) Append(ctx context.Context, batch weir.Batch) (weir.Receipt,
 	defer s.release()
 	batch.Messages = edited(batch.Messages, func(m *weir.Message) { m.Body = oneLine(m.Body) })
 	receipt, err := s.buffer.Append(ctx, batch)
-	if _, busy := weir.RetryAfter(err); busy {
+	if wait, busy := weir.RetryAfter(err); busy {
 		s.refused.Add(1)
+		if errors.Is(err, journal.ErrFull) {
+			estimate := recovery(s.status().Sinks, clock()-time.Duration(s.unblockedAt.Load()))
+			err = weir.Busy(wait, &wire.OverloadError{Recovery: estimate, Cause: journal.ErrFull})
+		}
 	}
 	return receipt, err
+}
+
+// recovery estimates how long the sinks need for their backlogs if senders hold off.
+// One that is not moving is expected to stay so for as long as the stream has been blocked.
+func recovery(sinks map[string]api.SinkStatus, blockedFor time.Duration) (longest time.Duration) {
+	for _, sink := range sinks {
+		if sink.Rate > 0 {
+			longest = max(longest, time.Duration(min(float64(sink.Backlog)/sink.Rate, 1e9)*float64(time.Second)))
+		} else if sink.Backlog > 0 {
+			longest = max(longest, blockedFor)
+		}
+	}
+	return longest
 }
 
 func (r *Relay) subscribe(ctx context.Context, name string, from uint64) iter.Seq2[weir.Message, error] {

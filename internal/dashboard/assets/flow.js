@@ -45,6 +45,7 @@ function buffer(stream, at) {
     facts(
       most > 0 && ["Full in", blocked || fill === null ? "–" : estimate(fill)],
       most > 0 && ["Kept for replay", bytes(Math.max(stream.buffer_bytes - needed, 0))],
+      stream.parked_bytes > 0 && ["Parked besides", bytes(stream.parked_bytes)],
       unlessZero("Dropped", stream.dropped)),
     cause(blocked));
 }
@@ -63,7 +64,7 @@ function sink(name, status, index, at) {
       unlessZero("Dead", status.dead), unlessZero("Parked", status.parked), unlessZero("Stuck keys", status.stuck_keys),
       unlessZero("Held keys", status.held_keys), unlessZero("Dropped", status.dropped), unlessZero("Skipped", status.skipped),
       ["Limits", limits.filter(Boolean).join(", ")]),
-    blocker && h("p.note", `Offset ${blocker.offset}`, blocker.key && [", of key ", h("code", blocker.key), ","], ` has failed ${counted(blocker.attempts, "time")}.`),
+    blocker?.suspected && h("p.note", `Offset ${blocker.offset}`, blocker.key && [", of key ", h("code", blocker.key), ","], ` has failed ${counted(blocker.attempts, "time")}.`),
     cause(status.last_error || blocker?.error),
     unmapped.length > 0 && h("p.note", "No column for ", h("code", clip(unmapped.join(", "), 300))));
 }

@@ -9,12 +9,19 @@ function freeKey({ stream, sink }, streams) {
   return ["Mend the cause, or make the event a dead letter with ", h("code", `weir sink skip ${stream} ${sink}`)];
 }
 
+// Where order lets nothing overtake, one bad event looks like an outage.
+function mendSink({ stream, sink }, streams) {
+  const advice = "Events wait in the buffer. Mend the cause, and delivery resumes by itself.";
+  if (!streams[stream].sinks[sink].blocker?.suspected) return advice;
+  return [advice, " If only that event is at fault: ", h("code", `weir sink skip ${stream} ${sink}`)];
+}
+
 // For each kind of bottleneck: how grave it is, its name, and the next step.
 const kinds = {
   sink_catching_up: ["info", "Catching up", () => "Nothing needs doing."],
   sink_slow: ["warn", "Sink is slow", () => "Events wait in the buffer. Compare the sink's latency and limits below."],
   sink_busy: ["warn", "Sink is busy", () => "The relay has slowed down for it, and events wait in the buffer."],
-  sink_down: ["bad", "Sink is down", () => "Events wait in the buffer. Mend the cause, and delivery resumes by itself."],
+  sink_down: ["bad", "Sink is down", mendSink],
   key_stuck: ["warn", "Key is stuck", freeKey],
   source_down: ["bad", "Source is down", () => "The relay keeps trying to reach it."],
   disk_full: ["bad", "Disk is full", () => "Free some space on the data directory's disk. Senders are told to try again."],
