@@ -32,7 +32,7 @@ linters:
         queue-and-limit:
           list-mode: strict
           files: ["${config-path}/queue/**", "${config-path}/limit/**", "!$test"]
-          allow: [$gostd, github.com/weirflow/weir$]
+          allow: [$gostd, github.com/weirflow/weir$, github.com/weirflow/weir/internal/await$]
         flow:
           list-mode: strict
           files: ["${config-path}/flow/**", "!$test"]
@@ -40,6 +40,7 @@ linters:
             - $gostd
             - github.com/weirflow/weir$
             - github.com/weirflow/weir/flow
+            - github.com/weirflow/weir/internal/await$
             - github.com/weirflow/weir/limit$
             - github.com/weirflow/weir/queue$
         link-and-change:
@@ -50,12 +51,13 @@ linters:
             - github.com/go-json-experiment/json
             - golang.org/x/sys
             - github.com/weirflow/weir$
+            - github.com/weirflow/weir/internal/await$
             - github.com/weirflow/weir/limit$
             - github.com/weirflow/weir/queue$
         engines:
           list-mode: lax
           files: ["${config-path}/{journal,deliver,inbox,cache}/**", "!$test"]
-          allow: [github.com/weirflow/weir/internal/disk$]
+          allow: [github.com/weirflow/weir/internal/await$, github.com/weirflow/weir/internal/disk$]
           deny:
             - {pkg: github.com/weirflow/weir/connect, desc: engines do not import edges}
             - {pkg: github.com/weirflow/weir/wire, desc: engines do not import edges}
@@ -71,6 +73,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/{connect,wire,httplimit,grpclimit,slogbuffer,metrics}/**", "!$test"]
           allow:
+            - github.com/weirflow/weir/internal/await$
             - github.com/weirflow/weir/internal/disk$
             - github.com/weirflow/weir/internal/jsonpath$
             - github.com/weirflow/weir/internal/retryafter$

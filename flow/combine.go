@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/queue"
 )
 
@@ -44,15 +45,15 @@ func FlatMap[In, Out any](p Publisher[In], concurrency int, fn func(In) Publishe
 	return merged(func(c *crew) feed[Out] {
 		upstream := open(c.ctx, p)
 		return func(put func(Out) error) error {
-			running := make(turn, concurrency)
+			running := make(await.Turn, concurrency)
 			return upstream(func(item In) error {
-				if err := running.take(c.ctx); err != nil {
+				if err := running.Take(c.ctx); err != nil {
 					return err
 				}
 				inner := open(c.ctx, fn(item))
 				c.start(func() error { return inner(put) }, func(err error) {
 					c.failOn(err)
-					running.release()
+					running.Release()
 				})
 				return nil
 			})

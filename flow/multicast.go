@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // MulticastConfig configures a [Multicast].
@@ -30,7 +32,7 @@ type Multicast[T any] struct {
 	closed atomic.Bool
 	failed context.Context // Ends, with the error, on CloseWithError.
 	fail   context.CancelCauseFunc
-	turn   turn          // Held by the one producer that waits on a lane.
+	turn   await.Turn    // Held by the one producer that waits on a lane.
 	done   chan struct{} // Closed once the Multicast is, and no reader is left.
 
 	_       cacheLine
@@ -50,7 +52,7 @@ func NewMulticast[T any](cfg MulticastConfig) (*Multicast[T], error) {
 	if cfg.Buffer < 0 || cfg.Buffer > maxBuffer {
 		return nil, fmt.Errorf("flow: Buffer is %d: it must be from 1 to %d, or 0 for the default", cfg.Buffer, maxBuffer)
 	}
-	m := &Multicast[T]{size: int64(cmp.Or(cfg.Buffer, prefetch)), turn: make(turn, 1), done: make(chan struct{})}
+	m := &Multicast[T]{size: int64(cmp.Or(cfg.Buffer, prefetch)), turn: make(await.Turn, 1), done: make(chan struct{})}
 	m.failed, m.fail = context.WithCancelCause(context.Background())
 	return m, nil
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A Delivery is a run of messages that is not committed until it is done.
@@ -33,7 +34,7 @@ func FromSource(src weir.Source, limit weir.Size) Publisher[Delivery] {
 		return invalid[Delivery]("FromSource: the limit is %+v: Count and Bytes must be positive", limit)
 	}
 	// One ledger serves every subscription, so that a second cannot commit past what the first left undone.
-	l := &ledger{source: src, fetching: make(turn, 1), committing: make(turn, 1), accounts: map[int32]*account{}}
+	l := &ledger{source: src, fetching: make(await.Turn, 1), committing: make(await.Turn, 1), accounts: map[int32]*account{}}
 	return source(func(ctx context.Context, emit func(Delivery) error) error {
 		for {
 			d, err := l.fetch(ctx, limit)
@@ -77,10 +78,10 @@ func (d Delivery) Done(ctx context.Context) error {
 	}
 	a := d.debt.account
 	// Held across the commit, so that an older position cannot land after a newer one.
-	if err := a.ledger.committing.take(ctx); err != nil {
+	if err := a.ledger.committing.Take(ctx); err != nil {
 		return err
 	}
-	defer a.ledger.committing.release()
+	defer a.ledger.committing.Release()
 	a.ledger.settle(d.debt)
 	if !a.uncommitted {
 		return nil
@@ -93,7 +94,7 @@ func (d Delivery) Done(ctx context.Context) error {
 // A ledger turns deliveries done in any order into commits in order.
 type ledger struct {
 	source               weir.Source
-	fetching, committing turn
+	fetching, committing await.Turn
 
 	mu       sync.Mutex // Covers accounts, and the debts in them.
 	accounts map[int32]*account
@@ -128,10 +129,10 @@ func (d *debt) moveTo(holder *custody) {
 }
 
 func (l *ledger) fetch(ctx context.Context, limit weir.Size) (Delivery, error) {
-	if err := l.fetching.take(ctx); err != nil {
+	if err := l.fetching.Take(ctx); err != nil {
 		return Delivery{}, err
 	}
-	defer l.fetching.release()
+	defer l.fetching.Release()
 	run, err := l.source.Fetch(ctx, limit)
 	if err != nil || len(run.Messages) == 0 {
 		return Delivery{Run: run}, err

@@ -113,11 +113,11 @@ func (m *Multicast[T]) awaitRoom(ctx context.Context) error {
 	}
 	if slowest != nil {
 		m.mu.Unlock()
-		if err := m.turn.take(ctx); err != nil {
+		if err := m.turn.Take(ctx); err != nil {
 			m.mu.Lock()
 			return err
 		}
-		defer m.turn.release()
+		defer m.turn.Release()
 	}
 	for slowest != nil {
 		freed := slowest.freed.wait(ctx.Done(), func() bool {

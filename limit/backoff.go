@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // Backoff spaces out attempts. The zero value starts at 100 ms and doubles up
@@ -45,14 +46,5 @@ func longestHint(err error) time.Duration {
 
 // Wait sleeps for [Backoff.Delay], or returns the cause of ctx ending first.
 func (b Backoff) Wait(ctx context.Context, failures int, cause error) error {
-	return sleep(ctx, b.Delay(failures, cause))
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return await.Sleep(ctx, b.Delay(failures, cause))
 }

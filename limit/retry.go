@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // ErrBudgetSpent marks an error that was not retried for want of [Budget].
@@ -60,5 +62,5 @@ func (r Retry) pause(ctx context.Context, delay time.Duration) error {
 	case r.Budget != nil && !r.Budget.Withdraw():
 		return ErrBudgetSpent
 	}
-	return sleep(ctx, delay)
+	return await.Sleep(ctx, delay)
 }

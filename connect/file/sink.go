@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/internal/disk"
 )
 
@@ -40,7 +41,7 @@ type Sink struct {
 	path string
 	open func(path string) (handle, error)
 
-	turn   turn        // Guards the fields below.
+	turn   await.Turn  // Guards the fields below.
 	known  fs.FileInfo // The last file whose directory entry was synced.
 	closed bool
 }
@@ -57,16 +58,16 @@ func New(cfg Config) (*Sink, error) {
 	if err != nil {
 		return nil, fmt.Errorf("file: %w", err)
 	}
-	return &Sink{path: path, open: openLocked, turn: newTurn()}, nil
+	return &Sink{path: path, open: openLocked, turn: make(await.Turn, 1)}, nil
 }
 
 // Write appends a line for each message and syncs the file. If either fails, the
 // lines are cut off again. It is busy while another Sink writes to the same file.
 func (s *Sink) Write(ctx context.Context, msgs []weir.Message) error {
-	if err := s.turn.take(ctx); err != nil {
+	if err := s.turn.Take(ctx); err != nil {
 		return err
 	}
-	defer s.turn.release()
+	defer s.turn.Release()
 	if s.closed {
 		return fmt.Errorf("file %s: %w", s.path, weir.ErrClosed)
 	}
@@ -85,7 +86,7 @@ func (s *Sink) Write(ctx context.Context, msgs []weir.Message) error {
 // Close waits for the write in progress. Later writes return [weir.ErrClosed].
 func (s *Sink) Close() error {
 	s.turn <- struct{}{}
-	defer s.turn.release()
+	defer s.turn.Release()
 	s.closed = true
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A Writer is a [weir.Sink] that writes lines to a stream. A line counts once the
@@ -16,24 +17,24 @@ import (
 // blocked in the background. The next write waits for that call first.
 type Writer struct {
 	w    io.Writer
-	turn turn // Held for a whole Write.
+	turn await.Turn // Held for a whole Write.
 
-	stream     turn   // Held for one call to w, which may outlast its Write.
-	unfinished []byte // The rest of a line that w took part of. Guarded by stream.
+	stream     await.Turn // Held for one call to w, which may outlast its Write.
+	unfinished []byte     // The rest of a line that w took part of. Guarded by stream.
 }
 
 // NewWriter returns a sink that writes to w.
 func NewWriter(w io.Writer) *Writer {
-	return &Writer{w: w, turn: newTurn(), stream: newTurn()}
+	return &Writer{w: w, turn: make(await.Turn, 1), stream: make(await.Turn, 1)}
 }
 
 // Write writes a line for each message. If it stops part of the way, it returns
 // [weir.Outcomes], so that a slow reader is not sent the same lines for ever.
 func (w *Writer) Write(ctx context.Context, msgs []weir.Message) error {
-	if err := w.turn.take(ctx); err != nil {
+	if err := w.turn.Take(ctx); err != nil {
 		return err
 	}
-	defer w.turn.release()
+	defer w.turn.Release()
 	batch := lines{msgs: msgs}
 	for batch.more() {
 		done := batch.next
@@ -54,14 +55,14 @@ func (w *Writer) writeChunk(ctx context.Context, batch *lines) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := w.stream.take(ctx); err != nil {
+	if err := w.stream.Take(ctx); err != nil {
 		return err
 	}
 	buf := buffers.Get().(*[]byte)
 	*buf = batch.appendChunk(append((*buf)[:0], w.unfinished...))
 	result := make(chan error, 1)
 	go func() {
-		defer w.stream.release()
+		defer w.stream.Release()
 		defer buffers.Put(buf)
 		result <- w.send(*buf)
 	}()

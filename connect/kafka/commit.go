@@ -46,10 +46,10 @@ func (s *Source) Commit(ctx context.Context, progress weir.Progress) error {
 
 // save commits, in one request, all the progress that Kafka does not have.
 func (s *Source) save(ctx context.Context) error {
-	if err := s.offsets.take(ctx); err != nil {
+	if err := s.offsets.Take(ctx); err != nil {
 		return err
 	}
-	defer s.offsets.give()
+	defer s.offsets.Release()
 
 	s.mu.Lock()
 	s.revokeIfExpired()

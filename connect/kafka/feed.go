@@ -131,6 +131,6 @@ func (s *Source) Release(lease weir.Lease, done weir.Size) {
 		f.held = f.held.Sub(done)
 	}
 	if s.rationing() {
-		s.changed.raise()
+		s.changed.Raise()
 	}
 }

@@ -26,16 +26,16 @@ func (s *Source) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 // read waits until a message is ready, and with a limit hands some out.
 func (s *Source) read(ctx context.Context, limit *weir.Size) (weir.Run, error) {
 	s.joined.Do(func() { s.jobs.Go(s.watch) })
-	if err := s.reading.take(ctx); err != nil {
+	if err := s.reading.Take(ctx); err != nil {
 		return weir.Run{}, err
 	}
-	defer s.reading.give()
+	defer s.reading.Release()
 	for ctx.Err() == nil {
 		s.Expire()
 		s.mu.Lock()
 		f, err := s.choose()
 		if f == nil {
-			changed := s.changed.next()
+			changed := s.changed.Next()
 			s.mu.Unlock()
 			if err != nil {
 				return weir.Run{}, s.describe(err)
@@ -110,7 +110,7 @@ func (s *Source) serve(f *feed, limit *weir.Size) (run weir.Run, ready bool) {
 		f.drop()
 	}
 	f.inflated = cap(c.buffer)
-	s.changed.raise()
+	s.changed.Raise()
 	if f.leaving || !f.lease.Held() {
 		return weir.Run{}, false
 	}
@@ -133,7 +133,7 @@ func (s *Source) evict(use usage) (evicted bool) {
 		_, allowed := s.allowance(f, use, weir.Size{})
 		if starved && !allowed && f.fetched > 0 && f.fault == nil && time.Since(f.loaded) >= hoardTime {
 			f.drop()
-			s.changed.raise()
+			s.changed.Raise()
 			return true
 		}
 	}

@@ -164,7 +164,7 @@ func (s *Source) keepTenure(ctx context.Context, client *kgo.Client) {
 		s.noteRefusal(client)
 		s.mu.Lock()
 		as, ok := s.member.credentials()
-		changed := s.changed.next()
+		changed := s.changed.Next()
 		s.mu.Unlock()
 		if wait = 0; !ok {
 			pause(ctx, s.heartbeatInterval(), changed)

@@ -37,7 +37,7 @@ func (s *Source) pull(broker int32) {
 		request, asks, all := s.plan(broker)
 		if len(asks) == 0 {
 			s.pullers[broker] = nil
-			changed := s.changed.next()
+			changed := s.changed.Next()
 			s.mu.Unlock()
 			pause(s.life, time.Hour, changed)
 			continue

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // QueueConfig describes one member of a share group. Cluster, Topic and Group are required.
@@ -46,7 +47,7 @@ type Queue struct {
 	joined sync.Once
 
 	mu       sync.Mutex
-	changed  signal
+	changed  await.Signal
 	topic    layout
 	assigned map[weir.Origin][]int32
 	sessions []*session
@@ -97,7 +98,7 @@ func (q *Queue) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 	for {
 		q.mu.Lock()
 		run := q.take(limit)
-		err, changed := q.describe(cmp.Or(q.life.Err(), q.outage())), q.changed.next()
+		err, changed := q.describe(cmp.Or(q.life.Err(), q.outage())), q.changed.Next()
 		q.mu.Unlock()
 		if len(run.Messages) > 0 {
 			return run, nil
@@ -117,7 +118,7 @@ func (q *Queue) take(limit weir.Size) weir.Run {
 		q.served = (q.served + 1) % len(q.sessions)
 		if s := q.sessions[q.served]; len(s.parcels) > 0 && q.life.Err() == nil {
 			msgs := s.take(limit, decoding{&q.inflater, queuePiece})
-			if q.changed.raise(); len(msgs) > 0 {
+			if q.changed.Raise(); len(msgs) > 0 {
 				return weir.Run{Lease: s.lease, Messages: msgs}
 			}
 		}
@@ -138,12 +139,12 @@ func (q *Queue) Commit(ctx context.Context, progress weir.Progress) error {
 			for _, l := range s.locks {
 				if l.state == handed && progress.Done(l.number) {
 					l.state = accepted
-					q.changed.raise()
+					q.changed.Raise()
 				}
 				waiting = waiting || l.state == accepted
 			}
 		}
-		changed := q.changed.next()
+		changed := q.changed.Next()
 		q.mu.Unlock()
 		switch {
 		case q.life.Err() != nil:
@@ -182,7 +183,7 @@ func (q *Queue) update(change func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	change()
-	q.changed.raise()
+	q.changed.Raise()
 }
 
 func (q *Queue) outage() error {

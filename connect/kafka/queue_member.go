@@ -178,7 +178,7 @@ func (q *Queue) converse(s *session) {
 	for failures := 0; q.life.Err() == nil; {
 		q.mu.Lock()
 		request, settled := q.nextRequest(s)
-		changed, idle := q.changed.next(), readyEvery
+		changed, idle := q.changed.Next(), readyEvery
 		if len(s.locks) > 0 {
 			idle = min(idle, time.Until(s.renewal))
 		}

@@ -142,10 +142,10 @@ func (s *Source) retained(ctx context.Context, partition int32) (layout, span, e
 }
 
 func (s *Source) seek(ctx context.Context, topic layout, offsets map[int32]int64) error {
-	if err := s.offsets.take(ctx); err != nil {
+	if err := s.offsets.Take(ctx); err != nil {
 		return err
 	}
-	defer s.offsets.give()
+	defer s.offsets.Release()
 	view, err := s.survey(ctx, topic)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // ErrPositionLost marks a group that cannot go on from where it was without skipping
@@ -35,14 +36,14 @@ type Source struct {
 	tenure tenure
 
 	// The locks, in the order of taking. Only mu is never held for long.
-	reading turn // guards the cursors and inflater
-	offsets turn // is held from reading the group's offsets to acting on them, and to write them
+	reading await.Turn // guards the cursors and inflater
+	offsets await.Turn // is held from reading the group's offsets to acting on them, and to write them
 	mu      sync.Mutex
 
 	inflater      inflater
 	metadataLimit int // guarded by offsets
 
-	changed signal
+	changed await.Signal
 	topic   layout
 	member  membership
 	feeds   map[int32]*feed
@@ -63,7 +64,7 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	s := &Source{
-		cfg: cfg, review: make(chan struct{}, 1), reading: make(turn, 1), offsets: make(turn, 1), metadataLimit: defaultMetadataLimit,
+		cfg: cfg, review: make(chan struct{}, 1), reading: make(await.Turn, 1), offsets: make(await.Turn, 1), metadataLimit: defaultMetadataLimit,
 		feeds: map[int32]*feed{}, pullers: map[int32]error{}, known: map[int32]position{}, ends: map[int32]int64{},
 	}
 	s.uncommitted = cfg.ReadUncommitted
@@ -95,7 +96,7 @@ func (s *Source) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	s.changed.raise()
+	s.changed.Raise()
 }
 
 func (s *Source) describe(err error) error {

@@ -105,10 +105,10 @@ func (s *Source) rewind() {
 // commitIn adds progress to a producer's transaction, and commits that.
 func (s *Source) commitIn(ctx context.Context, producer *kgo.Client, id string, next map[weir.Lease]int64) error {
 	// A plain commit of the old progress, coming after this one, would win.
-	if err := s.offsets.take(ctx); err != nil {
+	if err := s.offsets.Take(ctx); err != nil {
 		return err
 	}
-	defer s.offsets.give()
+	defer s.offsets.Release()
 
 	s.mu.Lock()
 	s.revokeIfExpired()

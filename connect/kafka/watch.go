@@ -97,10 +97,10 @@ func (s *Source) adopt(topic layout) (changed bool) {
 // reconcile reads where the group is, starts the partitions that have no feed, and
 // restarts those that someone has moved.
 func (s *Source) reconcile(ctx context.Context, topic layout) error {
-	if err := s.offsets.take(ctx); err != nil {
+	if err := s.offsets.Take(ctx); err != nil {
 		return err
 	}
-	defer s.offsets.give()
+	defer s.offsets.Release()
 
 	// A lease must rest on offsets that were read after the partition was ours for sure.
 	s.mu.Lock()

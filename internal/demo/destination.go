@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A condition is how well a destination is.
@@ -72,7 +74,7 @@ func (d *destination) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	d.mu.Unlock()
 	if now.failure != "" {
 		http.Error(w, now.failure, http.StatusInternalServerError)
-	} else if sleep(req.Context(), time.Duration(len(numbers))*now.perEvent) == nil {
+	} else if await.Sleep(req.Context(), time.Duration(len(numbers))*now.perEvent) == nil {
 		d.take(numbers)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // The acts are of equal length.
@@ -64,7 +65,7 @@ func (d *demo) perform(ctx context.Context) error {
 		d.warehouse.become(act.warehouse)
 		fmt.Fprintf(d.out, "\n%d/%d  %s\n", i+1, len(acts), act.story)
 		for range reports {
-			if err := sleep(ctx, length/reports); err != nil {
+			if err := await.Sleep(ctx, length/reports); err != nil {
 				return err
 			}
 			d.report()
@@ -92,7 +93,7 @@ func (d *demo) drain(ctx context.Context, floodOver *atomic.Bool) error {
 			reported = time.Now()
 			d.report()
 		}
-		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+		if err := await.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return err
 		}
 	}
@@ -116,13 +117,4 @@ func (d *demo) report() {
 type diagnosis struct {
 	kind    api.Kind
 	blocked string
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
