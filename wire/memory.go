@@ -21,7 +21,7 @@ type memory struct {
 
 	mu   sync.Mutex
 	used int
-	held map[holder]int
+	held map[account]int
 	line []*claim // in order of arrival
 }
 
@@ -38,7 +38,16 @@ type holder struct {
 	outbound bool
 }
 
-func newMemory(total int) *memory { return &memory{total: total, held: map[holder]int{}} }
+// An account is a holder's large batches, or its others. Were they counted together, a
+// large one would have to wait until the stream's other producers all fell silent.
+type account struct {
+	holder
+	large bool
+}
+
+func newMemory(total int) *memory { return &memory{total: total, held: map[account]int{}} }
+
+func (m *memory) account(h holder, n int) account { return account{h, n > m.total/6} }
 
 // ceiling is how full memory may be once a holder of that priority has been served.
 func (m *memory) ceiling(priority limit.Priority) int {
@@ -89,16 +98,17 @@ func (m *memory) serveLine() {
 	})
 }
 
-// fit gives h n more bytes if it may have them. Beyond its first batch a holder
+// fit gives h n more bytes if it may have them. Beyond its first batch an account
 // gets at most a third, and no more than it leaves for its peers, so that one
 // that is stalled does not shut them out.
 func (m *memory) fit(h holder, n int) bool {
-	left, held := m.ceiling(h.priority)-m.used-n, m.held[h]
+	a := m.account(h, n)
+	left, held := m.ceiling(h.priority)-m.used-n, m.held[a]
 	if left < 0 || held > 0 && held+n > min(left, m.total/3) {
 		return false
 	}
 	m.used += n
-	m.held[h] += n
+	m.held[a] += n
 	return true
 }
 
@@ -106,8 +116,9 @@ func (m *memory) give(h holder, n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.used -= n
-	if m.held[h] -= n; m.held[h] == 0 {
-		delete(m.held, h)
+	a := m.account(h, n)
+	if m.held[a] -= n; m.held[a] == 0 {
+		delete(m.held, a)
 	}
 	m.serveLine()
 }

@@ -165,7 +165,8 @@ func TestCallerWhoLeavesWhileBusyIsNotStored(t *testing.T) {
 		wait, _ := weir.RetryAfter(err)
 		overload, _ := errors.AsType[*wire.OverloadError](err)
 		Equal(t, "hints", []time.Duration{wait, overload.Recovery}, []time.Duration{time.Second, time.Minute})
-		Equal(t, "text", err.Error(), `wire site: stream "s": busy: the buffer is full (context deadline exceeded)`)
+		Equal(t, "text", err.Error(), `wire site: stream "s": busy: the buffer is full`)
+		Equal(t, "wraps the context's cause", errors.Is(err, context.DeadlineExceeded), true)
 
 		s.failWith(nil)
 		Equal(t, "error", <-patient, nil)
