@@ -54,6 +54,9 @@ func (r *Relay) observe(s *stream) {
 	reading := s.buffer.reading()
 	reading.Refused, reading.Dead = status.Refused, status.Rejected
 	r.monitor.observe(alert.Subject{Stream: s.name}, reading)
+	if status.Blocked == "" {
+		s.unblockedAt.Store(int64(clock()))
+	}
 	if status.Blocked != s.blocked {
 		intake := calm.About("intake")
 		if s.blocked = status.Blocked; s.blocked == "" {
