@@ -1,0 +1,105 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/flow"
+	"github.com/weirflow/weir/internal/api"
+	. "github.com/weirflow/weir/internal/testenv"
+	"github.com/weirflow/weir/limit"
+	"github.com/weirflow/weir/wire"
+)
+
+const listensForWire = "wire: {listen: '127.0.0.1:0'}\n"
+
+func (f *fixture) wireAddress() string { return f.relay.wire.listener.Addr().String() }
+
+func (f *fixture) wireClient() *wire.Client {
+	client := Must(wire.NewClient(wire.ClientConfig{Address: f.wireAddress()}))
+	f.T.Cleanup(func() { client.Close() })
+	return client
+}
+
+// forwarding returns the config of a relay that sends its stream s to core.
+func forwarding(core *fixture, priority string) string {
+	return fmt.Sprintf("streams: {s: {priority: %s, sinks: {core: {type: weir, url: 'weir://%s'}}}}", priority, core.wireAddress())
+}
+
+func TestLargeEventsAreForwardedOrKeptAsDeadLetters(t *testing.T) {
+	t.Parallel()
+	core := start(t, t.TempDir(), listensForWire+"streams: {s: {priority: low}}")
+	edge := start(t, t.TempDir(), "memory: 128MiB\n"+listensForWire+forwarding(core, "low"))
+	largest := numbered(1000, 3, 1<<20)
+	for i, event := range largest {
+		largest[i] = event[:len(event)-2] + fmt.Sprintf(`%*s"}`, 1<<20-len(event), "")
+	}
+	edge.Post("s", ndjson(largest))
+	producer := Must(edge.wireClient().Producer("s", limit.Normal))
+	Must(producer.Publish(t.Context(), weir.Message{Body: []byte(numbered(0, 1, 2<<20)[0])}))
+	edge.Post("s", a)
+
+	Equal(t, "dead", edge.AwaitSink("s", "core", Drained).Dead, 1)
+	Contains(t, edge.Dead("s")[0].Error, "too large", "more memory")
+	SameList(t, "events", core.delivered("s"), append(largest, a))
+}
+
+func TestForwardingAndSubscribingOutlastReloads(t *testing.T) {
+	t.Parallel()
+	priorities := []string{"normal", "high"}
+	coreConfig := func(priority string) string { return listensForWire + "streams: {s: {priority: " + priority + "}}" }
+	core := start(t, t.TempDir(), coreConfig("low"))
+	edge := start(t, t.TempDir(), forwarding(core, "low"))
+
+	const reloads, each = 4, 500
+	events := numbered(0, reloads*each, 100)
+	var heard []string
+	var count atomic.Int64
+	ended := make(chan error, 1)
+	subscription := flow.Take(core.wireClient().Subscribe("s", 0), int64(len(events)))
+	go func() {
+		ended <- flow.ForEach(t.Context(), subscription, func(_ context.Context, m weir.Message) error {
+			heard = append(heard, string(m.Body))
+			count.Add(1)
+			return nil
+		})
+	}()
+	for i := range reloads {
+		edge.Post("s", ndjson(events[i*each:][:each]))
+		Equal(t, "error", core.relay.Reload(configIn(t, core.dir, coreConfig(priorities[i%2]))), nil)
+		Eventually(t, "the subscriber goes on", func() bool { return count.Load() > int64(i*each) || len(ended) > 0 })
+		Equal(t, "error", edge.relay.Reload(configIn(t, edge.dir, forwarding(core, priorities[i%2]))), nil)
+	}
+	Equal(t, "the subscription's error", <-ended, nil)
+	SameList(t, "heard", heard, events)
+	edge.AwaitSink("s", "core", Drained)
+	SameList(t, "stored", core.delivered("s"), events)
+}
+
+func TestBusyTellsWhenAFullBufferMayRecover(t *testing.T) {
+	t.Parallel()
+	f := start(t, t.TempDir(), listensForWire+fmt.Sprintf(stalled, "block"))
+	f.Post("s", ndjson(numbered(0, 60, 1000)))
+	producer := Must(f.wireClient().Producer("s", limit.Normal))
+	Eventually(t, "the estimate is that the stall will go on", func() bool {
+		err := producer.Write(t.Context(), []weir.Message{{Body: []byte(numbered(0, 1, 30_000)[0])}})
+		wait, _ := weir.RetryAfter(err)
+		overload, ok := errors.AsType[*wire.OverloadError](err)
+		return ok && overload.Recovery > max(wait, 1500*time.Millisecond)
+	})
+}
+
+func TestRecoveryIsThatOfTheSlowestSink(t *testing.T) {
+	slow, fast, stuck, done := api.SinkStatus{Backlog: 900, Rate: 10}, api.SinkStatus{Backlog: 1000, Rate: 500}, api.SinkStatus{Backlog: 1}, api.SinkStatus{}
+	for want, sinks := range map[time.Duration]map[string]api.SinkStatus{
+		90 * time.Second: {"a": slow, "b": fast, "c": done},
+		time.Hour:        {"a": fast, "b": stuck},
+	} {
+		Equal(t, "recovery", recovery(sinks, time.Hour), want)
+	}
+}
