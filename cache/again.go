@@ -1,9 +1,7 @@
 package cache
 
 import (
-	"context"
-	"time"
-
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/queue"
 )
 
@@ -40,7 +38,7 @@ func (c *Cache[K, V]) repeatInvalidations() {
 			return
 		}
 		for len(batch) > 0 {
-			if sleep(c.life, batch[0].due-c.local.now()) != nil {
+			if await.Sleep(c.life, batch[0].due-c.local.now()) != nil {
 				return
 			}
 			var keys []K
@@ -49,14 +47,5 @@ func (c *Cache[K, V]) repeatInvalidations() {
 			}
 			_ = c.invalidate(c.life, keys) // The tier makes up for one that fails.
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }

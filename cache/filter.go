@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/limit"
 )
 
@@ -107,8 +108,8 @@ func (f *filter[K]) run(ctx context.Context, alone bool) {
 		next := f.next
 		f.mu.Unlock()
 
-		if sleep(round, wait) == nil && f.build(round, next) {
-			_ = sleep(round, f.cfg.Rebuild) // A gap ends it early.
+		if await.Sleep(round, wait) == nil && f.build(round, next) {
+			_ = await.Sleep(round, f.cfg.Rebuild) // A gap ends it early.
 		}
 		abandon()
 	}

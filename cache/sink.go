@@ -11,6 +11,7 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/cache/pattern"
 	"github.com/weirflow/weir/change"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // SinkConfig says how a cache follows a change feed.
@@ -63,7 +64,7 @@ func NewSink[K comparable, V any](c *Cache[K, V], cfg SinkConfig) (*Sink[K, V], 
 				if t := cfg.Feed.CaughtUp(); !t.IsZero() {
 					heard(t.Sub(c.local.start))
 				}
-				if sleep(c.life, max(maxLag/16, time.Millisecond)) != nil {
+				if await.Sleep(c.life, max(maxLag/16, time.Millisecond)) != nil {
 					return
 				}
 			}
