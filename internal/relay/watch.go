@@ -54,6 +54,7 @@ func (r *Relay) observe(s *stream) {
 	reading := s.buffer.reading()
 	reading.Refused, reading.Dead = status.Refused, status.Rejected
 	r.monitor.observe(alert.Subject{Stream: s.name}, reading)
+	s.waiting.sample(uint64(status.BacklogBytes + status.ParkedBytes))
 	if status.Blocked == "" {
 		s.unblockedAt.Store(int64(clock()))
 	}
