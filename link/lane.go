@@ -1,6 +1,10 @@
 package link
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/weirflow/weir/internal/await"
+)
 
 const (
 	blockSize = 4<<10 - 8 // With its pointer, a block fills a size class.
@@ -30,7 +34,7 @@ type lane struct {
 
 	full    bool // It passed the high watermark, and is not yet back at the low one.
 	starved bool // The budget refused it more, so it has to empty first.
-	changed signal
+	changed await.Signal
 }
 
 func (l *lane) ready() bool    { return l.taken < l.put }
@@ -115,7 +119,7 @@ func (l *lane) gauge(high int, pressure *pressure) {
 	l.full = queued >= high || l.full && queued > high/2
 	l.starved = l.starved && queued > 0
 	if l.writable() != was {
-		l.changed.fire()
+		l.changed.Raise()
 		pressure.turn(was)
 	}
 }
@@ -124,22 +128,5 @@ func (l *lane) gauge(high int, pressure *pressure) {
 func (l *lane) shrink() {
 	if cap(l.ends) > 8 {
 		l.ends, l.next = nil, 0
-	}
-}
-
-// A signal wakes those who wait for a change. It costs nothing while nobody does.
-type signal struct{ fired chan struct{} }
-
-func (s *signal) wait() <-chan struct{} {
-	if s.fired == nil {
-		s.fired = make(chan struct{})
-	}
-	return s.fired
-}
-
-func (s *signal) fire() {
-	if s.fired != nil {
-		close(s.fired)
-		s.fired = nil
 	}
 }

@@ -54,7 +54,7 @@ func (w *Writer) putInTurn(ctx context.Context, class Class, parts [][]byte, siz
 		ticket, err := w.put(class, parts, size, paid)
 		switch paid = false; {
 		case errors.Is(err, ErrFull):
-			w.await(ctx, w.lanes[class.index()].changed.wait())
+			w.await(ctx, w.lanes[class.index()].changed.Next())
 		case errors.Is(err, ErrBudget):
 			w.mu.Unlock()
 			paid = budget.wait(ctx, w.done, size, tierOf(class))
@@ -130,7 +130,7 @@ func (w *Writer) put(class Class, parts [][]byte, size int, paid bool) (Ticket, 
 		}
 	case !w.payFromCredit(size) && !budget.take(size, backlogTier):
 		l.starved = true
-		l.changed.fire()
+		l.changed.Raise()
 		w.conn.link.pressure.turn(true)
 		return Ticket{}, ErrFull
 	}
@@ -168,5 +168,5 @@ func (w *Writer) Writable(class Class) (writable bool, changed <-chan struct{}) 
 		return true, nil
 	}
 	l := &w.lanes[class.index()]
-	return w.err != nil || l.writable(), l.changed.wait()
+	return w.err != nil || l.writable(), l.changed.Next()
 }

@@ -133,7 +133,7 @@ func (w *Writer) write(b *batch) {
 		w.lanes[i].written += int64(n)
 		w.lanes[i].gauge(w.high, &w.conn.link.pressure)
 	}
-	w.progress.fire()
+	w.progress.Raise()
 }
 
 // awaitRoom puts off the next choice until the kernel could act on it. Otherwise one

@@ -23,7 +23,7 @@ func (t Ticket) Progress() (written int, changed <-chan struct{}) {
 	defer t.w.mu.Unlock()
 	left := min(max(0, t.end-t.w.lanes[t.class.index()].written), int64(t.size))
 	if left > 0 && t.w.err == nil {
-		changed = t.w.progress.wait()
+		changed = t.w.progress.Next()
 	}
 	return t.size - int(left), changed
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/queue"
 )
 
@@ -28,7 +29,7 @@ type Writer struct {
 	high     int
 	credit   int // Taken from the budget ahead of need, until the next write ends.
 	err      error
-	progress signal
+	progress await.Signal
 
 	// Of the goroutine that sends, which exists only while something is queued.
 	sending   bool
@@ -119,7 +120,7 @@ func (w *Writer) fail(err error) bool {
 	w.conn.link.budget.release(w.queued() + w.credit)
 	for i := range w.lanes {
 		l := &w.lanes[i]
-		l.changed.fire()
+		l.changed.Raise()
 		if !l.writable() {
 			w.conn.link.pressure.turn(false)
 		}
@@ -128,7 +129,7 @@ func (w *Writer) fail(err error) bool {
 	if w.interrupt != nil {
 		w.interrupt()
 	}
-	w.progress.fire()
+	w.progress.Raise()
 	close(w.done)
 	return true
 }

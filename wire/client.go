@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/link"
 )
@@ -173,7 +174,7 @@ func (c *Client) keep(d *dial) {
 	d.conn, d.err = c.connect()
 	if close(d.done); d.err != nil {
 		// For a moment the failure stands for others too, or each stream would dial for itself.
-		sleep(c.ctx, c.cfg.Backoff.Delay(1, nil)/2)
+		_ = await.Sleep(c.ctx, c.cfg.Backoff.Delay(1, nil)/2)
 		spend()
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/link"
 )
 
@@ -101,8 +102,10 @@ func (cc *clientConn) read() error {
 }
 
 func (cc *clientConn) keepAlive(ctx context.Context) {
-	for sleep(ctx, cc.beat); cc.send(ctx, link.Urgent, &frame{kind: kindPing}) == nil; {
-		sleep(ctx, cc.beat)
+	for await.Sleep(ctx, cc.beat) == nil {
+		if cc.send(ctx, link.Urgent, &frame{kind: kindPing}) != nil {
+			return
+		}
 	}
 }
 

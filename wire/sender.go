@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // run sends a producer's batches, on one channel after another, until ctx ends.
 func (p *Producer) run(ctx context.Context) {
 	defer close(p.stopped)
 	for p.awaitWork(ctx) {
-		sleep(ctx, p.rewind(p.send(ctx)))
+		_ = await.Sleep(ctx, p.rewind(p.send(ctx)))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

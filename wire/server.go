@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/limit"
 )
 
@@ -76,7 +77,7 @@ func (s *Server) accept(listener net.Listener) error {
 		default: // Such as a lack of file descriptors, which passes.
 			s.report(listener.Addr(), err)
 			failures++
-			sleep(s.serving, backoff.Delay(failures, err))
+			_ = await.Sleep(s.serving, backoff.Delay(failures, err))
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/link"
 )
 
@@ -104,7 +105,7 @@ func (s *session) dismiss() {
 	s.workers.close()
 	if s.ctx.Err() == nil {
 		s.farewell(marked(errUnavailable, errors.Unwrap(errShuttingDown)))
-		sleep(s.ctx, farewellTime)
+		_ = await.Sleep(s.ctx, farewellTime)
 		s.conn.out.Close()
 	}
 }

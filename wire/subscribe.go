@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/flow"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/link"
 	"github.com/weirflow/weir/queue"
 )
@@ -60,7 +61,7 @@ func (s *subscription) run(ctx context.Context) error {
 			return err
 		}
 		s.failures++
-		sleep(ctx, s.client.pause(s.failures, err))
+		_ = await.Sleep(ctx, s.client.pause(s.failures, err))
 	}
 	return context.Cause(ctx)
 }

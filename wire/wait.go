@@ -3,7 +3,6 @@ package wire
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // A signal tells one goroutine to look again.
@@ -24,14 +23,6 @@ func (s signal) wait(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	}
-}
-
-// sleep returns after d, or when ctx ends.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }
 
