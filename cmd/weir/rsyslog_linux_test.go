@@ -58,17 +58,23 @@ func TestRsyslogLosesNothingToPushbackAReloadAndARestart(t *testing.T) {
 			Eventually(t, "it has reloaded", func() bool { return len(p.Status().Streams) == 2 })
 			p.stop()
 			Equal(t, "error", os.Mkdir(filepath.Join(p.dir, "out"), 0o700), nil)
-			p.start().AwaitSink("s", "k", func(s api.SinkStatus) bool { return s.Delivered >= count })
-
+			// rsyslog repeats the batch that the stop cut short, so a count would not do.
 			type event struct{ Facility, Severity, App, Pid, Message string }
-			seen := map[event]bool{}
-			for _, e := range Decode[event](string(Must(os.ReadFile(filepath.Join(p.dir, "out", "events"))))) {
-				e.Message = strings.TrimPrefix(e.Message, " ") // Of the old format, rsyslog keeps the space.
-				seen[e] = true
-			}
+			missing := map[event]bool{}
 			for i := range count {
-				Equal(t, fmt.Sprint("message ", i), seen[event{"auth", "info", "shop", "77", fmt.Sprint(i, " ", pad)}], true)
+				missing[event{"auth", "info", "shop", "77", fmt.Sprint(i, " ", pad)}] = true
 			}
+			p.start().AwaitSink("s", "k", func(s api.SinkStatus) bool {
+				if s.Delivered < count {
+					return false
+				}
+				written := string(Must(os.ReadFile(filepath.Join(p.dir, "out", "events"))))
+				for _, e := range Decode[event](written[:strings.LastIndexByte(written, '\n')+1]) {
+					e.Message = strings.TrimPrefix(e.Message, " ") // Of the old format, rsyslog keeps the space.
+					delete(missing, e)
+				}
+				return len(missing) == 0
+			})
 		})
 	}
 }

@@ -211,8 +211,8 @@ func (s *Source) Commit(_ context.Context, progress weir.Progress) (err error) {
 
 // Stop frees the address, and tells senders to send no more. What they have sent is still read.
 func (s *Source) Stop() {
+	s.unlisten() // First, or a sender that is told would come straight back, to be reset.
 	s.stop()
-	s.unlisten()
 }
 
 // Stats returns a snapshot.
