@@ -175,23 +175,7 @@ func fetchFailure(t testing.TB, source weir.Source) error {
 
 // startDelivery runs a delivery until stop is called, or the test ends.
 func startDelivery(t testing.TB, source weir.Source, sink weir.Sink, cfg deliver.Config) (stop func()) {
-	return startRunning(t, Must(deliver.New(source, sink, cfg)).Run)
-}
-
-func startRunning(t testing.TB, run func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := run(ctx); err != nil {
-			t.Error(err)
-		}
-	})
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	t.Cleanup(stop)
-	return stop
+	return Background(t, Must(deliver.New(source, sink, cfg)).Run)
 }
 
 // A tally is a handler that counts how often it is given each offset of each partition.

@@ -16,7 +16,7 @@ import (
 // startPipe runs a pipe until stop is called, or the test ends.
 func startPipe(t testing.TB, cfg PipeConfig) (_ *Pipe, stop func()) {
 	pipe := Must(NewPipe(cfg))
-	return pipe, startRunning(t, pipe.Run)
+	return pipe, Background(t, pipe.Run)
 }
 
 // drained returns all that a topic has committed. A record of its own marks the end.
