@@ -35,9 +35,10 @@ type Config struct {
 	// that what a crash can repeat. One large message may exceed it. The default
 	// is 16,384 messages and 8 MiB. See also [weir.Lessor].
 	Window weir.Size
-	// Spares, if set, lends a larger window at times. The source must lose nothing
-	// by a Fetch that is cancelled.
-	Spares *Spares
+	// Pool, if set, lends the part of the window that is beyond Reserve. The source
+	// must be a [weir.Reader]. With no Reserve, a stalled sink can hold up the others.
+	Pool    *Pool
+	Reserve weir.Size
 
 	// Batch, Concurrency and Rate are found by trial; these fields cap them. Batch
 	// defaults to a third of the window, and to 1,000 messages unless InOrder.
@@ -83,10 +84,10 @@ type Config struct {
 	AtMostOnce bool
 }
 
-func (c Config) resolve() (Config, error) {
+func (c Config) resolve(source weir.Source) (Config, error) {
 	c.Window.Count = cmp.Or(c.Window.Count, max(16<<10, 3*c.Batch.Count))
 	c.Window.Bytes = cmp.Or(c.Window.Bytes, max(8<<20, 3*c.Batch.Bytes))
-	batch := third(c.widestWindow())
+	batch := third(c.Window)
 	if c.Order != InOrder {
 		batch.Count = min(1000, batch.Count)
 	}
@@ -102,12 +103,16 @@ func (c Config) resolve() (Config, error) {
 	c.ParkBytes = cmp.Or(c.ParkBytes, 1<<30)
 
 	var problem string
-	switch {
+	switch _, reader := source.(weir.Reader); {
+	case c.Pool != nil && !reader:
+		problem = "Pool needs a source that is a weir.Reader"
 	case c.Order > AnyOrder:
 		problem = fmt.Sprint("unknown Order ", c.Order)
 	case min(c.Window.Count, c.Window.Bytes, c.Batch.Count, c.Batch.Bytes, c.Concurrency, c.MaxAttempts) < 0,
 		min(c.Timeout, c.Grace, c.Delay) < 0, c.ParkBytes < 0, !(c.Rate >= 0):
 		problem = "a size, a count or a time is negative"
+	case c.Reserve != weir.Size{} && (c.Pool == nil || min(c.Reserve.Count, c.Reserve.Bytes) < 1 || !c.Reserve.Within(c.Window)):
+		problem = "Reserve needs a Pool, and a Count and Bytes that are positive and within Window"
 	case c.MaxAttempts > 0 && c.DeadLetters == nil:
 		problem = "MaxAttempts needs DeadLetters"
 	case c.HoldKeys && (c.Order != ByKey || c.ParkDir == "" || c.DeadLetters == nil):
@@ -120,14 +125,8 @@ func (c Config) resolve() (Config, error) {
 	return c, errors.New("deliver: " + problem)
 }
 
-func (c Config) widestWindow() weir.Size {
-	if c.Spares == nil {
-		return c.Window
-	}
-	return c.Window.Add(c.Spares.window)
-}
-
-func (c Config) fetchLimit() weir.Size { return third(c.Window) }
+// fetchLimit is how much of what is parked may be in memory.
+func (c Config) fetchLimit() weir.Size { return third(cmp.Or(c.Reserve, c.Window)) }
 
 // third is what may be fetched at once, which leaves as much each for writing and committing.
 func third(window weir.Size) weir.Size {

@@ -47,7 +47,6 @@ type Delivery struct {
 	lessor     weir.Lessor // once a lease has named one
 	partitions map[int32]*partition
 	window     window
-	loan       loan
 	lanes      schedule
 	writes     map[*write]struct{}
 	pace       pace
@@ -66,14 +65,14 @@ var errFinished = errors.New("finished")
 
 // New returns a delivery, with what an earlier one parked. The caller must Run it.
 func New(source weir.Source, sink weir.Sink, cfg Config) (*Delivery, error) {
-	cfg, err := cfg.resolve()
+	cfg, err := cfg.resolve(source)
 	if err != nil {
 		return nil, err
 	}
 	d := &Delivery{
 		source: source, sink: sink, cfg: cfg,
 		partitions: map[int32]*partition{}, writes: map[*write]struct{}{},
-		window: newWindow(cfg.Window), lanes: newSchedule(), stores: newStores(),
+		window: newWindow(cfg), lanes: newSchedule(), stores: newStores(),
 	}
 	_, handler := sink.(Handler)
 	if d.pace, err = newPace(cfg, handler); err != nil {
@@ -115,7 +114,7 @@ func (d *Delivery) Run(ctx context.Context) error {
 	d.advance()
 	d.mu.Unlock()
 	d.jobs.Wait()
-	d.endLoan()
+	d.update(d.window.forfeit)
 
 	err := context.Cause(d.running)
 	if errors.Is(err, errFinished) || errors.Is(err, context.Cause(ctx)) {

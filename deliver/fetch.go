@@ -15,12 +15,18 @@ type window struct {
 	// settled is the part of used that the next commit frees.
 	settled weir.Size
 	freed   chan struct{}
+	loan
 }
 
-func newWindow(limit weir.Size) window { return window{limit: limit, freed: make(chan struct{}, 1)} }
+func newWindow(cfg Config) window {
+	return window{limit: cfg.Window, freed: make(chan struct{}, 1), loan: loan{pool: cfg.Pool, reserve: costOf(cfg.Reserve)}}
+}
 
 func (w *window) free(size weir.Size) {
 	w.used = w.used.Sub(size)
+	if repaid := w.repay(w.used); repaid > 0 {
+		w.pool.turn(repaid)
+	}
 	w.wake()
 }
 
@@ -41,19 +47,25 @@ func (w *window) room() (weir.Size, bool) {
 
 // fetchAll is the job that keeps the window full.
 func (d *Delivery) fetchAll() {
-	for ended, shared, backlog := false, false, false; !ended; {
-		limit, ok := d.awaitRoom(backlog)
+	var last lastFetch
+	for ended, shared := false, false; !ended; {
 		var run weir.Run
 		retry := false
-		ok = ok && d.persist(d.running, fetching, func() (err error) {
+		ok := d.persist(d.running, fetching, func() error {
 			if retry {
 				// A source that waits in place of failing is well again, and has nothing to give.
 				defer time.AfterFunc(slowWrite, func() { d.noteFailure(fetching, nil) }).Stop()
 			}
 			retry = true
+			limit, err := d.awaitRoom(last)
+			if err == nil {
+				run, err = d.source.Fetch(d.running, limit)
+				last = lastFetch{weir.SizeOf(run.Messages), limit}
+				d.expect(last.size)
+			}
 			// A broken connection's error may wrap io.EOF too.
-			if run, err = d.fetch(limit); err == io.EOF { //nolint:errorlint // See above.
-				ended, err = true, nil
+			if ended = err == io.EOF; ended { //nolint:errorlint // See above.
+				return nil
 			}
 			return err
 		})
@@ -61,34 +73,52 @@ func (d *Delivery) fetchAll() {
 			d.share(run.Lease.Lessor)
 			shared = true
 		}
-		backlog = d.cfg.Spares != nil && fillsHalf(weir.SizeOf(run.Messages), limit)
 		if !ok || !d.pass(run) {
 			return
 		}
+		d.expect(weir.Size{})
 	}
 	d.report(func() { d.exhausted = true })
 }
 
-func fillsHalf(size, limit weir.Size) bool {
-	return 2*size.Count > limit.Count || 2*size.Bytes > limit.Bytes
+type lastFetch struct{ size, limit weir.Size }
+
+// leftMore guesses whether the source has a backlog.
+func (f lastFetch) leftMore() bool {
+	return 2*f.size.Count > f.limit.Count || 2*f.size.Bytes > f.limit.Bytes
 }
 
-func (d *Delivery) awaitRoom(backlog bool) (weir.Size, bool) {
+// awaitRoom returns how much to fetch. It must be called without mu.
+func (d *Delivery) awaitRoom(last lastFetch) (weir.Size, error) {
 	for d.running.Err() == nil {
-		d.mu.Lock()
-		d.reviewLoan(backlog)
-		room, ok := d.window.room()
-		ok = ok && len(d.lanes.inherited) == 0
-		d.mu.Unlock()
+		room, ok := d.roomWithin(d.cfg.Window)
+		if ok && d.cfg.Pool != nil {
+			// An idle delivery must not sit on a loan.
+			if err := d.source.(weir.Reader).Wait(d.running); err != nil {
+				return room, err
+			}
+			if !d.borrow(room, last) {
+				room, ok = d.roomWithin(d.cfg.Reserve)
+			}
+		}
 		if ok {
-			return room, true
+			return room, nil
 		}
 		select {
 		case <-d.window.freed:
 		case <-d.running.Done():
 		}
 	}
-	return weir.Size{}, false
+	return weir.Size{}, d.running.Err()
+}
+
+// roomWithin must be called without mu.
+func (d *Delivery) roomWithin(limit weir.Size) (weir.Size, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.window.limit = limit
+	room, ok := d.window.room()
+	return room, ok && len(d.lanes.inherited) == 0
 }
 
 // pass hands a run's messages to the lanes as they come due.

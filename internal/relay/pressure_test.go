@@ -202,8 +202,8 @@ func TestDefaultSinksShareOneWindow(t *testing.T) {
 	for _, s := range f.relay.openStreams() {
 		held += s.sinks[defaultSink].delivery.Stats().InFlight.Bytes
 	}
-	if held > int(f.relay.memory.share) {
-		t.Fatalf("%d bytes are held, of a share of %d", held, f.relay.memory.share)
+	if held > int(f.relay.memory.defaults.bytes) {
+		t.Fatalf("%d bytes are held, of a share of %d", held, f.relay.memory.defaults.bytes)
 	}
 
 	db.Exec("ROLLBACK")

@@ -60,15 +60,9 @@ func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sin
 		return err
 	}
 	d := cfg.Delivery
-	d.Window, d.Name, d.DeadLetters, d.Grace = r.memory.window(), k.name, k.dead, 2*time.Second
+	d.Name, d.DeadLetters, d.Grace = k.name, k.dead, 2*time.Second
+	r.memory.allot(&d, stream)
 	s.buffer.suit(&d)
-	switch {
-	case stream.Shared != nil:
-	case len(stream.Sinks) == 0:
-		k.reader, d.Window = r.memory.pooled(k.reader), windowOf(r.memory.pooling)
-	default:
-		d.Spares = r.memory.spares
-	}
 	switch cfg.Type {
 	case config.Stdout, config.File:
 		d.Timeout = math.MaxInt64 / 2 // A local write that is given up on may yet land, and be repeated.

@@ -1,0 +1,172 @@
+package deliver_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/deliver"
+)
+
+// reader is a source that can be waited for.
+type reader struct {
+	weir.Reader
+	src    *source
+	broken error // fails every fetch
+}
+
+func (r reader) Commit(ctx context.Context, p weir.Progress) error { return r.src.Commit(ctx, p) }
+
+func (r reader) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
+	if r.broken != nil {
+		return weir.Run{}, r.broken
+	}
+	return r.src.Fetch(ctx, limit)
+}
+
+func (r reader) Wait(ctx context.Context) error {
+	if len(r.src.rest.Messages) == 0 {
+		select {
+		case r.src.rest = <-r.src.runs:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+const kilobyte = 1000
+
+func backlog(count int) reader {
+	src := newSource()
+	src.feed(count, kilobyte, weir.Lease{})
+	return reader{src: src}
+}
+
+// pooled has a reserve of 3 messages of a kilobyte, and a pool with room for one window of 30.
+func pooled() deliver.Config {
+	window := weir.Size{Count: 30, Bytes: 30 * kilobyte}
+	return deliver.Config{Window: window, Reserve: weir.Size{Count: 3, Bytes: 3 * kilobyte}, Pool: must(deliver.NewPool(36 * kilobyte))}
+}
+
+// stalled returns what a new delivery fetches for a sink that does not answer.
+func stalled(t *testing.T, src reader, cfg deliver.Config) (count int, stop func() error) {
+	d, stop := start(t, src, make(sink, 100), cfg)
+	synctest.Wait()
+	return d.Stats().InFlight.Count, stop
+}
+
+// taking is a sink that takes so long for each write.
+func taking(took time.Duration, dst *recorder) weir.SinkFunc {
+	return func(ctx context.Context, msgs []weir.Message) error {
+		time.Sleep(took)
+		return dst.Write(ctx, msgs)
+	}
+}
+
+func TestAPoolBoundsItsDeliveriesTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := pooled()
+		first, stop := stalled(t, backlog(100), cfg)
+		second, _ := stalled(t, backlog(100), cfg)
+		unreserved := cfg
+		unreserved.Reserve = weir.Size{}
+		third, stopThird := stalled(t, backlog(100), unreserved)
+		equal(t, "errors", errors.Join(stopThird(), stop()), nil)
+		fourth, _ := stalled(t, backlog(100), cfg)
+		equal(t, "in flight", []int{first, second, third, fourth}, []int{30, 3, 0, 30})
+	})
+}
+
+func TestADeliveryThatFetchesNothingHoldsNoLoan(t *testing.T) {
+	for events := 1; events <= 40; events++ {
+		synctest.Test(t, func(t *testing.T) {
+			cfg, dst, damaged := pooled(), new(recorder), backlog(1)
+			damaged.broken = errors.New("damaged")
+			start(t, damaged, dst, cfg)
+			start(t, backlog(events), dst, cfg)
+			time.Sleep(time.Second)
+			other, _ := stalled(t, backlog(100), cfg)
+			equal(t, "delivered, and in flight in another", []int{dst.count(t), other}, []int{events, 30})
+		})
+	}
+}
+
+func TestBusyDeliveriesTakeTurnsWithLargeBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, sinks := pooled(), make([]recorder, 20)
+		for i := range sinks {
+			start(t, backlog(5000), taking(time.Millisecond, &sinks[i]), cfg)
+		}
+		time.Sleep(time.Second)
+		for i := range sinks {
+			calls, offsets := sinks[i].seen(t)
+			equal(t, "it has had its turns, with large batches", []any{i, calls > 50, len(offsets) > 7*calls}, []any{i, true, true})
+		}
+	})
+}
+
+func TestSlowSinksThatHaveThePoolDelayNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, fast := pooled(), new(recorder)
+		for range 5 {
+			start(t, backlog(5000), taking(time.Second, new(recorder)), cfg)
+		}
+		time.Sleep(100 * time.Millisecond)
+		start(t, backlog(5000), taking(time.Millisecond, fast), cfg)
+		time.Sleep(5 * time.Second) // Enough for one message a write.
+		equal(t, "written", fast.count(t), 5000)
+	})
+}
+
+func TestAFailingSinkBorrowsNoMore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, src, dst := pooled(), backlog(1), new(recorder)
+		dst.set(failOffsets(0, 100, errors.New("down")))
+		d, _ := start(t, src, dst, cfg)
+		time.Sleep(time.Second)
+		src.src.feed(99, kilobyte, weir.Lease{})
+		time.Sleep(time.Second)
+		equal(t, "in flight", d.Stats().InFlight.Count, 3)
+	})
+}
+
+func TestLargeMessagesTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, all := pooled(), []*deliver.Delivery{}
+		for range 10 {
+			src := reader{src: newSource()}
+			src.src.feed(100, 100*kilobyte, weir.Lease{})
+			d, _ := start(t, src, taking(10*time.Millisecond, new(recorder)), cfg)
+			all = append(all, d)
+		}
+		time.Sleep(505 * time.Millisecond)
+		held := 0
+		for _, d := range all {
+			held += d.Stats().InFlight.Count
+		}
+		equal(t, "in flight", held, 1)
+	})
+}
+
+func TestAKeyThatHasAllThatThePoolCanLendIsParked(t *testing.T) {
+	for _, reserve := range []weir.Size{{}, {Count: 30, Bytes: kilobyte}} {
+		synctest.Test(t, func(t *testing.T) {
+			src, dst, cfg := reader{src: newSource()}, &recorder{}, keyed(t)
+			cfg.Window, cfg.Reserve, cfg.Pool = weir.Size{Count: 300, Bytes: 10 * kilobyte}, reserve, must(deliver.NewPool(30*kilobyte))
+			dst.set(failKeys("a", errors.New("stuck")))
+			start(t, src, dst, cfg)
+			src.src.feedKeys(strings.Repeat("caa", 600))
+			time.Sleep(time.Minute)
+			equal(t, "written", dst.count(t), 600)
+		})
+	}
+}
+
+func TestAPoolNeedsAReader(t *testing.T) {
+	_, err := deliver.New(newSource(), new(recorder), pooled())
+	equal(t, "error", err.Error(), "deliver: Pool needs a source that is a weir.Reader")
+}
