@@ -2,7 +2,9 @@ package weir
 
 import (
 	"context"
+	"fmt"
 	"iter"
+	"slices"
 	"time"
 )
 
@@ -51,6 +53,29 @@ type Batch struct {
 	Sequence uint64
 	// Fingerprint is whatever else must be the same for a batch to be a retry.
 	Fingerprint uint64
+
+	// Scope, in place of Producer, makes a retry harmless however its messages are
+	// grouped: each is stored once for that scope, its ID and its Offset, or always if
+	// it has no ID. Such a batch fits in memory, and is stored in order but not whole:
+	// even with an error, the receipt counts how many from its start are done with.
+	Scope string
+}
+
+// Split returns what a batch with a Scope stands for: one batch for each message.
+// An [ErrConflict] for one of those says only that its message has been stored.
+func (b Batch) Split() (each []Batch, _ error) {
+	for m, err := range b.Messages {
+		if err != nil {
+			return nil, err
+		}
+		m.Key, m.Headers, m.Body = slices.Clone(m.Key), slices.Clone(m.Headers), slices.Clone(m.Body)
+		one := BatchOf(m)
+		if m.ID != (ID{}) {
+			one.Producer = fmt.Sprint(b.Scope, " ", m.ID, " ", m.Offset)
+		}
+		each = append(each, one)
+	}
+	return each, nil
 }
 
 // BatchOf returns a batch of msgs.
@@ -66,7 +91,7 @@ func BatchOf(msgs ...Message) Batch {
 
 // A Receipt says what became of a batch.
 type Receipt struct {
-	// Offset is that of the first message stored.
+	// Offset is that of the first message stored, unless the batch has a Scope.
 	Offset uint64
 	// Stored and Dropped add up to the batch. Only an overflow policy drops.
 	Stored, Dropped int

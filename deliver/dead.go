@@ -2,7 +2,6 @@ package deliver
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -59,7 +58,7 @@ func (f DeadLetterFunc) Append(ctx context.Context, batch weir.Batch) (receipt w
 			err = f(ctx, Unpack(m))
 		}
 		if err != nil {
-			return weir.Receipt{}, err
+			return receipt, err
 		}
 		receipt.Stored++
 	}
@@ -90,60 +89,40 @@ func (d *Delivery) giveUp(l *lane, m weir.Message, cause error, attempts int) {
 	}
 }
 
-// A manyAppender can store batches in order for the price of one, as a journal can.
-// Each letter is a batch, so that it is known again whichever others it comes with.
-type manyAppender interface {
-	AppendEach(ctx context.Context, batches []weir.Batch) []error
-}
-
-// lettersAtOnce bounds what is packed for one call of a manyAppender.
+// lettersAtOnce bounds what is packed for one append.
 const lettersAtOnce = 256
 
 // bury stores letters durably, and returns how many it did before the run ended.
 // It must be called without mu.
 func (d *Delivery) bury(letters []letter) (buried int) {
-	atOnce := 1
-	if _, many := d.cfg.DeadLetters.(manyAppender); many {
-		atOnce = lettersAtOnce
-	}
-	for some := range slices.Chunk(letters, atOnce) {
-		batches := make([]weir.Batch, len(some))
-		for i, l := range some {
-			if batches[i] = weir.BatchOf(l.Pack()); l.Message.ID != (weir.ID{}) {
-				// A crash before the commit brings the message here again.
-				batches[i].Producer = fmt.Sprint(d.cfg.Name, " ", l.Message.ID, " ", l.Message.Offset)
-			}
+	for buried < len(letters) && d.persist(d.finishing, burying, func() error {
+		var packed []weir.Message
+		for _, l := range letters[buried:min(buried+lettersAtOnce, len(letters))] {
+			packed = append(packed, l.Pack())
 		}
-		if !d.persist(d.finishing, burying, func() error {
-			stored, err := d.appendLetters(d.finishing, batches...)
-			batches, buried = batches[stored:], buried+stored
-			return err
-		}) {
-			break
+		// A crash before the commit brings these here again, perhaps in other company.
+		stored, err := d.appendLetters(d.finishing, "letters of "+d.cfg.Name, packed)
+		if buried += stored; stored > 0 {
+			return nil // It may only have run out of time.
 		}
+		return err
+	}) {
 	}
 	return buried
 }
 
-// appendLetters returns how many batches were stored before the first that was not.
-// Only a manyAppender is given more than one.
-func (d *Delivery) appendLetters(ctx context.Context, batches ...weir.Batch) (stored int, _ error) {
+// appendLetters returns how many were stored before the first that was not.
+func (d *Delivery) appendLetters(ctx context.Context, scope string, packed []weir.Message) (stored int, _ error) {
 	// An append that waited for ever would never say why.
 	ctx, cancel := context.WithTimeout(ctx, slowWrite)
 	defer cancel()
-	var errs []error
-	if store, many := d.cfg.DeadLetters.(manyAppender); many {
-		errs = store.AppendEach(ctx, batches)
-	} else {
-		_, err := d.cfg.DeadLetters.Append(ctx, batches[0])
-		errs = []error{err}
+	batch := weir.BatchOf(packed...)
+	batch.Scope = scope
+	receipt, err := d.cfg.DeadLetters.Append(ctx, batch)
+	if err != nil {
+		return receipt.Stored + receipt.Dropped, err
 	}
-	for i, err := range errs {
-		if err != nil && !errors.Is(err, weir.ErrConflict) { // That is there already, with other particulars.
-			return i, err
-		}
-	}
-	return len(errs), nil
+	return len(packed), nil
 }
 
 // buryLeftovers gives up on what AtMostOnce has committed and a run that has ended
@@ -165,7 +144,7 @@ func (d *Delivery) buryLeftovers(ctx context.Context) (err error) {
 
 	count := &d.counts.Lost
 	if len(left) > 0 && d.cfg.DeadLetters != nil {
-		if _, err = d.appendLetters(ctx, weir.BatchOf(left...)); err == nil {
+		if _, err = d.appendLetters(ctx, "", left); err == nil {
 			count = &d.counts.Dead
 		} else {
 			err = fmt.Errorf("deliver: %d messages were lost at the stop: %s: %w", len(left), activityNames[burying], err)

@@ -129,9 +129,10 @@ type countingJournal struct {
 	calls []int
 }
 
-func (j *countingJournal) AppendEach(ctx context.Context, batches []weir.Batch) []error {
-	j.calls = append(j.calls, len(batches))
-	return j.Journal.AppendEach(ctx, batches)
+func (j *countingJournal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	receipt, err := j.Journal.Append(ctx, batch)
+	j.calls = append(j.calls, receipt.Stored)
+	return receipt, err
 }
 
 func TestLettersAreStoredTogetherAndOnceHoweverTheyAreGrouped(t *testing.T) {

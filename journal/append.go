@@ -42,6 +42,12 @@ type pending struct {
 // and ctx ends first, it returns a [weir.BusyError] and has stored nothing. Once
 // writing has begun Append waits for the result, whatever becomes of ctx.
 func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	if batch.Messages == nil {
+		batch.Messages = weir.BatchOf().Messages
+	}
+	if batch.Scope != "" {
+		return j.appendEach(ctx, batch)
+	}
 	p, err := j.prepare(batch)
 	if err != nil {
 		return weir.Receipt{}, err
@@ -50,29 +56,29 @@ func (j *Journal) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, e
 	return p.receipt, p.err
 }
 
-// AppendEach is Append for several batches, which are stored in order and share syncs.
-// It returns an error, or nil, for each. One is stored after an earlier one has failed
-// only if that was by a conflict or an I/O error.
-func (j *Journal) AppendEach(ctx context.Context, batches []weir.Batch) []error {
-	errs, all := slices.Repeat([]error{weir.ErrNotTried}, len(batches)), make([]*pending, 0, len(batches))
-	for i, batch := range batches {
-		p, err := j.prepare(batch)
-		if errs[i] = err; err != nil {
+// appendEach stores a batch's messages as appends of their own, which share syncs. One is
+// stored after an earlier one has failed only if that was by an I/O error.
+func (j *Journal) appendEach(ctx context.Context, batch weir.Batch) (receipt weir.Receipt, _ error) {
+	each, err := batch.Split()
+	all := make([]*pending, 0, len(each))
+	for i, one := range each {
+		var p *pending
+		if p, err = j.prepare(one); err != nil {
 			break
 		}
 		p.follows, all = i > 0, append(all, p)
 	}
 	j.submit(ctx, all...)
-	for i, p := range all {
-		errs[i] = p.err
+	for _, p := range all {
+		if p.err != nil && !errors.Is(p.err, weir.ErrConflict) {
+			return receipt, p.err
+		}
+		receipt.Stored, receipt.Dropped = receipt.Stored+1-p.receipt.Dropped, receipt.Dropped+p.receipt.Dropped
 	}
-	return errs
+	return receipt, err
 }
 
 func (j *Journal) prepare(batch weir.Batch) (*pending, error) {
-	if batch.Messages == nil {
-		batch.Messages = weir.BatchOf().Messages
-	}
 	p := &pending{messages: batch.Messages, keyed: batch.Producer != "", done: make(chan struct{})}
 	if p.keyed {
 		p.entry = producerEntry{ID: producerIDOf(batch.Producer), Sequence: batch.Sequence}

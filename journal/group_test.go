@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"syscall"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -165,36 +166,42 @@ func TestTheBatchesOfOneCallShareASync(t *testing.T) {
 		const syncTime = 200 * time.Microsecond
 		fsys := disktest.New()
 		j := openOn(t, fsys, Config{})
-		must(j.Append(t.Context(), from("a", 0, numbered(0, 1, 10))))
+		must(j.Append(t.Context(), scoped(10)))
 		before(fsys, disktest.Sync, segmentSuffix, func(string) error {
 			time.Sleep(syncTime)
 			return nil
 		})
-		batches := []weir.Batch{from("a", 0, numbered(0, 1, 10))}
-		for offset := range uint64(10) {
-			batches = append(batches, numbered(offset+1, 1, 10))
-		}
 		began := time.Now()
-		check(t, errors.Join(j.AppendEach(t.Context(), batches)...))
+		equal(t, "receipt", must(j.Append(t.Context(), scoped(slices.Repeat([]int{10}, 11)...))), weir.Receipt{Stored: 11})
 		equal(t, "time taken", time.Since(began), syncTime)
 		fill(t, j, 1, 1, 10)
 		equal(t, "time taken, with a lone append after it", time.Since(began), 2*syncTime)
-		checkRange(t, retained(t, j), 0, 12)
+		equal(t, "stored", j.Stats().Next, 12)
 	})
 }
 
-func TestNoBatchOvertakesAnEarlierOneOfItsCall(t *testing.T) {
+// scoped returns a batch with a scope, of messages of those sizes.
+func scoped(sizes ...int) weir.Batch {
+	msgs := make([]weir.Message, len(sizes))
+	for i, size := range sizes {
+		msgs[i] = weir.Message{ID: weir.ID{Offset: uint64(i) + 1}, Body: make([]byte, size)}
+	}
+	batch := weir.BatchOf(msgs...)
+	batch.Scope = "scope"
+	return batch
+}
+
+func TestNoMessageOfAScopeOvertakesAnEarlierOne(t *testing.T) {
 	for size, cause := range map[int]error{3000: weir.ErrFull, 2 * MinBytes: weir.ErrTooLarge} {
 		synctest.Test(t, func(t *testing.T) {
 			j := openOn(t, disktest.New(), Config{MaxBytes: MinBytes})
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			errs := j.AppendEach(ctx, []weir.Batch{numbered(0, 1, 3000), numbered(1, 1, size), numbered(2, 1, 10)})
+			receipt, err := j.Append(ctx, scoped(3000, size, 10))
 			synctest.Wait()
-			check(t, errs[0])
-			equal(t, "the second's cause", errors.Is(errs[1], cause), true)
-			equal(t, "the third failed", errs[2] != nil, true)
-			checkRange(t, retained(t, j), 0, 1)
+			equal(t, "receipt", receipt, weir.Receipt{Stored: 1})
+			equal(t, "the second's cause", errors.Is(err, cause), true)
+			equal(t, "stored", j.Stats().Next, 1)
 		})
 	}
 }

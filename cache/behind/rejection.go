@@ -65,21 +65,6 @@ func (s *Store[K, V]) rejection(r record[K], cause string, at time.Time, offset 
 	return Rejection[K, V]{Write: w, Encoded: slices.Clone(r.body[headerSize:]), Cause: cause, Time: at, next: offset + 1}
 }
 
-// deadLetters takes the tickets that deliver gives up on.
-type deadLetters[K comparable, V any] struct{ store *Store[K, V] }
-
-func (d deadLetters[K, V]) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
-	for m, err := range batch.Messages {
-		if err == nil {
-			err = d.store.reject(ctx, deliver.Unpack(m))
-		}
-		if err != nil {
-			return weir.Receipt{}, err
-		}
-	}
-	return weir.Receipt{}, nil
-}
-
 // reject keeps a ticket's write as a rejection, and only then lets go of it. After
 // a crash at any step before the last, the write is tried again.
 func (s *Store[K, V]) reject(ctx context.Context, letter deliver.DeadLetter) error {

@@ -32,6 +32,9 @@ type appending struct {
 // Append implements [weir.Appender]. The receipt has no offset. Unlike a journal's, a
 // busy error may follow a commit whose answer was lost: repeat it with the same producer.
 func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	if batch.Scope != "" {
+		return b.appendEach(ctx, batch)
+	}
 	b.start()
 	a, err := b.measure(batch)
 	if err != nil || a.size.Count == 0 && a.Producer == "" {
@@ -51,6 +54,16 @@ func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, er
 	case <-b.life.Done():
 		return weir.Receipt{}, weir.ErrClosed
 	}
+}
+
+func (b *Buffer) appendEach(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+	each, err := batch.Split()
+	for i, one := range each {
+		if _, err := b.Append(ctx, one); err != nil && !errors.Is(err, weir.ErrConflict) {
+			return weir.Receipt{Stored: i}, err
+		}
+	}
+	return weir.Receipt{Stored: len(each)}, err
 }
 
 // busy is the answer to a batch that has waited in vain. The first requests to a silent

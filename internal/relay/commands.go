@@ -125,7 +125,7 @@ func (s unpacking) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error)
 type rejectedAgain struct{ store deadStore }
 
 func (r rejectedAgain) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
-	batch.Producer = "again " + batch.Producer
+	batch.Scope = "again " + batch.Scope
 	return r.store.Append(ctx, batch)
 }
 

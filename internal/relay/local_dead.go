@@ -9,7 +9,6 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/weirflow/weir"
@@ -68,30 +67,11 @@ func (d *localDead) Append(ctx context.Context, batch weir.Batch) (weir.Receipt,
 	if err != nil {
 		return weir.Receipt{}, err
 	}
-	return j.Append(ctx, d.renamed(batch)[0])
-}
-
-// AppendEach lets a delivery's letters share a sync.
-func (d *localDead) AppendEach(ctx context.Context, batches []weir.Batch) []error {
-	j, err := d.open()
-	if err != nil {
-		return slices.Repeat([]error{err}, len(batches))
+	if d.ofSink && batch.Scope != "" {
+		// A replayed event that is rejected gets a new letter, once its old one has gone.
+		batch.Scope = fmt.Sprint(d.stats().position, " ", batch.Scope)
 	}
-	return j.AppendEach(ctx, d.renamed(batches...))
-}
-
-// renamed gives a replayed event that is rejected a new letter, once its old one has gone.
-func (d *localDead) renamed(batches ...weir.Batch) []weir.Batch {
-	if !d.ofSink {
-		return batches
-	}
-	renamed, position := slices.Clone(batches), d.stats().position
-	for i, batch := range batches {
-		if batch.Producer != "" {
-			renamed[i].Producer = fmt.Sprint(position, " ", batch.Producer)
-		}
-	}
-	return renamed
+	return j.Append(ctx, batch)
 }
 
 type deadStats struct {
