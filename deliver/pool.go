@@ -15,8 +15,8 @@ import (
 const (
 	// A pool is brisk while as much as it holds comes back in this time.
 	briskTurn = 250 * time.Millisecond
-	// mostTurns is how many of those a delivery with a reserve waits for a loan.
-	mostTurns = 4
+	// longestWait is that of a delivery with a reserve, for a loan.
+	longestWait = time.Second
 )
 
 // A Pool is memory for the windows of many deliveries. Split among hundreds, it would
@@ -29,10 +29,11 @@ type Pool struct {
 	size int64
 	free *semaphore.Weighted
 
-	mu         sync.Mutex
-	repaid     int64 // since turnBegan
-	turnBegan  time.Time
-	briskUntil time.Time
+	mu        sync.Mutex
+	repaid    int64 // since turnBegan
+	turnBegan time.Time
+	// briskFor is how long its turns have been brisk, and so are trusted to stay so.
+	briskFor time.Duration
 }
 
 // NewPool returns a pool of so many bytes, in which a message also counts its struct.
@@ -59,23 +60,28 @@ func (p *Pool) turn(repaid int64) {
 	defer p.mu.Unlock()
 	if p.repaid += repaid; p.repaid >= p.size {
 		now := time.Now()
-		if now.Sub(p.turnBegan) < briskTurn {
-			p.briskUntil = now.Add(briskTurn)
+		if took := now.Sub(p.turnBegan); took < briskTurn {
+			p.briskFor = min(p.briskFor+took, briskTurn)
+		} else {
+			p.briskFor = 0
 		}
 		p.repaid, p.turnBegan = 0, now
 	}
 }
 
-func (p *Pool) isBrisk() bool {
+// patience is how long the next turn is worth waiting for.
+func (p *Pool) patience() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return time.Now().Before(p.briskUntil)
+	return time.Until(p.turnBegan.Add(p.briskFor))
 }
 
 // awaitTurn takes so many bytes, unless the pool is slow to give them.
 func (p *Pool) awaitTurn(ctx context.Context, bytes int64) (ok bool) {
-	for turns := 0; !ok && turns < mostTurns && p.isBrisk(); turns++ {
-		turn, cancel := context.WithTimeout(ctx, briskTurn)
+	ctx, cancel := context.WithTimeout(ctx, longestWait)
+	defer cancel()
+	for patience := p.patience(); !ok && patience > 0 && ctx.Err() == nil; patience = p.patience() {
+		turn, cancel := context.WithTimeout(ctx, patience)
 		ok = p.free.Acquire(turn, bytes) == nil
 		cancel()
 	}

@@ -99,7 +99,7 @@ func TestBusyDeliveriesTakeTurnsWithLargeBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg, sinks := pooled(), make([]recorder, 20)
 		for i := range sinks {
-			start(t, backlog(5000), taking(time.Millisecond, &sinks[i]), cfg)
+			start(t, backlog(5000), &sinks[i], cfg)
 		}
 		time.Sleep(time.Second)
 		for i := range sinks {
@@ -110,16 +110,19 @@ func TestBusyDeliveriesTakeTurnsWithLargeBatches(t *testing.T) {
 }
 
 func TestSlowSinksThatHaveThePoolDelayNobody(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		cfg, fast := pooled(), new(recorder)
-		for range 5 {
-			start(t, backlog(5000), taking(time.Second, new(recorder)), cfg)
-		}
-		time.Sleep(100 * time.Millisecond)
-		start(t, backlog(5000), taking(time.Millisecond, fast), cfg)
-		time.Sleep(5 * time.Second) // Enough for one message a write.
-		equal(t, "written", fast.count(t), 5000)
-	})
+	for _, slow := range []time.Duration{400 * time.Millisecond, time.Second, 10 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			cfg, sharing, alone := pooled(), new(recorder), new(recorder)
+			start(t, backlog(5000), sharing, cfg)
+			start(t, backlog(5000), alone, deliver.Config{Window: cfg.Reserve})
+			time.Sleep(20 * time.Millisecond)
+			start(t, backlog(5000), taking(slow, new(recorder)), cfg)
+			time.Sleep(2 * time.Second)
+			if sharing.count(t) < alone.count(t) {
+				t.Errorf("beside writes of %v it wrote %d, and with only its reserve %d", slow, sharing.count(t), alone.count(t))
+			}
+		})
+	}
 }
 
 func TestAFailingSinkBorrowsNoMore(t *testing.T) {
