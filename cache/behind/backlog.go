@@ -49,7 +49,8 @@ type entry[K comparable] struct {
 	tried  write[K]   // The last that was given to the database.
 	// refused hides tried from loads while its rejection is being recorded.
 	refused bool
-	trouble trouble
+	// keyTrouble lasts until the key is flushed, and writeTrouble while the same write is tried.
+	keyTrouble, writeTrouble trouble
 }
 
 type write[K comparable] struct {

@@ -34,8 +34,8 @@ type Config[K comparable, V any] struct {
 	// and Timeout (30 s) the length of each.
 	MaxBatch, Concurrency int
 	Timeout               time.Duration
-	// GiveUpAfter is how long a key may fail on its own, while others are flushed,
-	// before its write counts as rejected (5 min; negative for ever).
+	// GiveUpAfter is how long a write may fail on its own, while others are flushed,
+	// before it counts as rejected (5 min; negative for ever).
 	GiveUpAfter time.Duration
 
 	// Flushed, if not nil, is called when the database has taken writes of keys, so

@@ -50,8 +50,8 @@ func (s *Store[K, V]) judge(tickets []weir.Message, err error) error {
 	}
 	_, busy := weir.RetryAfter(err)
 	if busy || len(tickets) > 1 || weir.IsRejected(err) || s.cfg.GiveUpAfter < 0 ||
-		s.backlog.failedAlone(tickets[0].Offset) < s.cfg.GiveUpAfter {
+		!s.backlog.failedAlone(tickets[0].Offset, s.cfg.GiveUpAfter) {
 		return err
 	}
-	return weir.Reject(fmt.Errorf("it failed for %v while other keys were flushed: %w", s.cfg.GiveUpAfter, err))
+	return weir.Reject(fmt.Errorf("its key failed for %v while other keys were flushed: %w", s.cfg.GiveUpAfter, err))
 }

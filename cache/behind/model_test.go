@@ -64,6 +64,7 @@ type trial struct {
 	mu      sync.Mutex
 	random  *rand.Rand
 	history []porcupine.Operation
+	mishaps map[write]int
 }
 
 func (tr *trial) intN(n int) int {
@@ -94,23 +95,26 @@ func (tr *trial) open(dir string, maxBytes int, crashed *atomic.Bool) *behind.Ca
 		},
 		Write: func(ctx context.Context, writes []write) error {
 			if tr.dawdle(); crashed.Load() || tr.intN(10) == 0 {
-				return mishap(writes, errDown)
+				return tr.mishap(writes, errDown)
 			}
 			tr.checkForward(writes)
 			err := tr.db.write(ctx, writes)
 			if tr.dawdle(); tr.intN(10) == 0 {
-				return mishap(writes, errors.New("the reply was lost"))
+				return tr.mishap(writes, errors.New("the reply was lost"))
 			}
 			return err
 		},
 	}, cache.Config[string, string]{MaxSize: 2, MaxAbsent: 2}))
 }
 
-// mishap keeps a random fault from counting against a lone write. A good one that was
-// unlucky for all of GiveUpAfter would be rejected, which the model does not allow for.
-func mishap(writes []write, err error) error {
+// mishap lets a write fail alone four times, which is one too few to be given up on.
+func (tr *trial) mishap(writes []write, err error) error {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
 	if len(writes) == 1 {
-		return weir.Busy(0, err)
+		if tr.mishaps[writes[0]]++; tr.mishaps[writes[0]] > 4 {
+			return weir.Busy(0, err)
+		}
 	}
 	return err
 }
@@ -162,7 +166,7 @@ func TestRandomHistories(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			tr := &trial{db: newDatabase(), random: rand.New(rand.NewPCG(seed, 0))}
+			tr := &trial{db: newDatabase(), random: rand.New(rand.NewPCG(seed, 0)), mishaps: map[write]int{}}
 			synctest.Test(t, tr.run)
 			Equal(t, "linearizable", porcupine.CheckOperations(registers, tr.history), true)
 		})

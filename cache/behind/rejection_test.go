@@ -1,6 +1,7 @@
 package behind_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -70,6 +71,62 @@ func TestAKeyThatFailsAloneIsGivenUpOn(t *testing.T) {
 		}
 		sees(t, s, "", "a")
 		Equal(t, "rejections", rejections(t, s), []string{"a=stuck"})
+	})
+}
+
+// keepFlushing writes these and a good key each second, so that the database is seen to be well.
+func keepFlushing(t *testing.T, s *store, span time.Duration, texts ...string) {
+	t.Helper()
+	for range span / time.Second {
+		put(t, s, append(texts, "other=1")...)
+		time.Sleep(time.Second)
+	}
+}
+
+func TestAWriteIsNotBlamedForAnotherOfItsKey(t *testing.T) {
+	for name, test := range map[string]struct{ first, later, rejected []string }{
+		"the stuck one came before": {first: []string{"a=stuck"}, later: []string{"a=good"}},
+		"the stuck one came after":  {first: []string{"a=good", "a=stuck"}, rejected: []string{"a=stuck"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				db := newDatabase()
+				cfg := db.config(t)
+				cfg.GiveUpAfter, cfg.MaxBatch = time.Minute, 1
+				var tried time.Time
+				cfg.Write = func(ctx context.Context, batch []write) error {
+					if batch[0].Value == "good" {
+						if tried = cmp.Or(tried, time.Now()); time.Since(tried) < cfg.GiveUpAfter/2 {
+							return errDown
+						}
+					}
+					return db.write(ctx, batch)
+				}
+				s := open(t, cfg)
+				put(t, s, test.first...)
+				keepFlushing(t, s, 50*time.Second)
+				put(t, s, test.later...)
+				keepFlushing(t, s, 80*time.Second)
+				Equal(t, "rejections", rejections(t, s), test.rejected)
+				Equal(t, "row", db.contents()["a"], "good")
+			})
+		})
+	}
+}
+
+func TestAStuckKeyThatIsWrittenOftenLeavesRoomForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := newDatabase().config(t)
+		cfg.GiveUpAfter, cfg.MaxBatch, cfg.MaxBytes = time.Second, 1, 16<<10
+		s := open(t, cfg)
+		for i := range 60 { // More than fit.
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			Equal(t, "Write", s.Write(ctx, writes(fmt.Sprint("a=stuck", i))), nil)
+			cancel()
+			keepFlushing(t, s, 3*time.Second)
+			sees(t, s, fmt.Sprint("a:stuck", i), "a")
+		}
+		Equal(t, "the first to go", rejections(t, s)[0], "a=stuck0")
 	})
 }
 

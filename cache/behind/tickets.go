@@ -83,7 +83,11 @@ func (b *backlog[K]) try(tickets []weir.Message) []record[K] {
 	records := make([]record[K], len(tickets))
 	for i := range tickets {
 		e := b.tickets[tickets[i].Offset]
-		e.tried = e.writes[len(e.writes)-1]
+		newest := e.writes[len(e.writes)-1]
+		if newest.offset != e.tried.offset {
+			e.writeTrouble = trouble{}
+		}
+		e.tried = newest
 		records[i] = e.tried.record
 	}
 	return records
@@ -99,7 +103,7 @@ func (b *backlog[K]) flushed(tickets []weir.Message) {
 		b.counts.Flushed++
 		b.counts.Coalesced += uint64(superseded)
 		b.remove(e, 0, superseded+1)
-		e.trouble = trouble{}
+		e.keyTrouble = trouble{}
 		b.spend(tickets[i].Offset)
 	}
 }
@@ -108,7 +112,7 @@ func (b *backlog[K]) flushed(tickets []weir.Message) {
 func (b *backlog[K]) spend(ticket uint64) {
 	e := b.tickets[ticket]
 	delete(b.tickets, ticket)
-	if e.tried = (write[K]{}); len(e.writes) > 0 {
+	if e.tried, e.writeTrouble = (write[K]{}), (trouble{}); len(e.writes) > 0 {
 		b.enqueue(e)
 	}
 	if len(b.flushes) > 0 {
@@ -139,7 +143,7 @@ func (b *backlog[K]) rejected(ticket uint64) {
 	b.hurry()
 }
 
-// trouble is the evidence that a key, and not the database, is at fault: failures
+// trouble is the evidence that a key or a write, and not the database, is at fault: failures
 // on its own, each with the flush of some other key since the one before.
 type trouble struct {
 	failures int
@@ -150,20 +154,34 @@ type trouble struct {
 // enoughFailures rules out the chance of a database that comes and goes.
 const enoughFailures = 5
 
-// failedAlone returns for how long a ticket's key is known to have been at fault.
-func (b *backlog[K]) failedAlone(ticket uint64) time.Duration {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	t := &b.tickets[ticket].trouble
-	if t.failures > 0 && t.flushed == b.counts.Flushed {
+// note counts a failure, and returns for how long the fault is known to have lasted.
+func (t *trouble) note(flushed uint64) time.Duration {
+	if t.failures > 0 && t.flushed == flushed {
 		return 0
 	}
 	// The first failure may be the start of an outage, which must not count.
 	if t.failures++; t.failures <= 2 {
 		t.since = time.Now()
 	}
-	if t.flushed = b.counts.Flushed; t.failures < enoughFailures {
+	if t.flushed = flushed; t.failures < enoughFailures {
 		return 0
 	}
 	return time.Since(t.since)
+}
+
+// failedAlone notes a ticket's failure, and reports whether to give up on a write, which
+// lastTried then returns.
+//
+// A write answers only for its own failures. So a stuck key that is written often would
+// fill the backlog, and once that is half full it loses its oldest superseded write.
+func (b *backlog[K]) failedAlone(ticket uint64, patience time.Duration) (giveUp bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.tickets[ticket]
+	ofKey, ofWrite := e.keyTrouble.note(b.counts.Flushed), e.writeTrouble.note(b.counts.Flushed)
+	if ofWrite < patience && ofKey >= patience && len(e.writes) > 1 && b.held.Bytes > b.maxBytes/2 {
+		e.tried = e.writes[0]
+		return true
+	}
+	return ofWrite >= patience
 }
