@@ -57,13 +57,15 @@ func (p *Producer) beginWrite(ctx context.Context, c *call, msgs []weir.Message)
 	return entries, nil
 }
 
-// Forget drops what is remembered of writes that ended in doubt, so that their messages
-// are stored anew if they are written again. It is for a caller that goes back to replay:
-// all that follows must be stored behind what is replayed.
-func (p *Producer) Forget() {
+// Forget drops what is remembered of messages whose writes ended in doubt, so that they
+// are stored anew if they are written again. It is for a caller that has gone back to
+// replay: all that follows must be stored behind what is replayed.
+func (p *Producer) Forget(msgs []weir.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unclaimed = unclaimed{}
+	for i := range msgs {
+		p.unclaimed.claim(msgs[i].ID)
+	}
 }
 
 // withRetryAfter returns err, with that wait in place of its own if it is busy.

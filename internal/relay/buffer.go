@@ -31,7 +31,7 @@ type buffer interface {
 	// reviewFormerSinks lets go of sinks that have left the config with nothing
 	// owed to them. One with a backlog keeps it until an operator says to forget it.
 	reviewFormerSinks(*stream, *slog.Logger) error
-	forget(*sink) error
+	forget(ctx context.Context, sink string) error
 
 	// deadLetters returns a sink's, or with no name those rejected at intake.
 	deadLetters(sink string) (deadStore, error)

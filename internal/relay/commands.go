@@ -55,21 +55,16 @@ func skip(ctx context.Context, op operation) (api.Done, error) {
 	return done(1, "the event at offset %d is now a dead letter of %s", blocker.Offset, k.name), nil
 }
 
-func forget(_ context.Context, op operation) (api.Done, error) {
-	sinks, _, err := op.sinks()
-	if err != nil {
-		return api.Done{}, err
-	}
-	k := sinks[0]
-	status, known := op.stream.status().Sinks[k.name]
-	switch {
+func forget(ctx context.Context, op operation) (api.Done, error) {
+	name := op.PathValue("sink")
+	status, known := op.stream.status().Sinks[name]
+	switch k := op.stream.sinks[name]; {
 	case !known:
-		return api.Done{}, refuse(http.StatusNotFound, "the sink %s has been forgotten already", k.name)
-	case k.delivery != nil:
-		return api.Done{}, refuse(http.StatusConflict, "the sink %s is in use: take it out of the config first", k.name)
+		return api.Done{}, refuse(http.StatusNotFound, "the stream %s has no sink %.80q, or has forgotten it already", op.stream.name, name)
+	case k != nil && k.delivery != nil:
+		return api.Done{}, refuse(http.StatusConflict, "the sink %s is in use: take it out of the config first", name)
 	}
-	err = op.stream.buffer.forget(k)
-	return done(status.Backlog, "forgot %s and its backlog of %s", k.name, counted(status.Backlog, "event")), err
+	return done(status.Backlog, "forgot %s and its backlog of %s", name, counted(status.Backlog, "event")), op.stream.buffer.forget(ctx, name)
 }
 
 func purgeDead(ctx context.Context, op operation) (api.Done, error) {

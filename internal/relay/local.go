@@ -132,8 +132,8 @@ func checkNothingLeft(dir string, cfg config.Stream) (err error) {
 	return err
 }
 
-func (b *localBuffer) forget(k *sink) error {
-	return errors.Join(os.RemoveAll(parkDir(b.dir, k.name)), b.Forget(k.name))
+func (b *localBuffer) forget(_ context.Context, sink string) error {
+	return errors.Join(os.RemoveAll(parkDir(b.dir, sink)), b.Forget(sink))
 }
 
 func (b *localBuffer) offsetOf(p position) (uint64, error) {

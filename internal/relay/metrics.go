@@ -77,7 +77,7 @@ func (k *sink) record(m metrics.Recorder, status api.SinkStatus) {
 	m.Gauge("weir_sink_dead_letters", "Dead letters held.", float64(status.Dead))
 	m.Dropped("sink", "policy", status.Dropped)
 	m.Dropped("sink", "skipped", status.Skipped)
-	if k.delivery != nil {
+	if k != nil && k.delivery != nil { // Another relay's has only its status here.
 		metrics.Delivery(m, k.delivery.Stats())
 		recordConnector(m, k.connector)
 	}

@@ -116,7 +116,7 @@ func (*sharedBuffer) suit(d *deliver.Config) { d.RejectRun = 100 }
 
 func (*sharedBuffer) knownSinks() ([]string, error)                 { return nil, nil }
 func (*sharedBuffer) reviewFormerSinks(*stream, *slog.Logger) error { return nil }
-func (*sharedBuffer) forget(*sink) error                            { return errors.ErrUnsupported }
+func (*sharedBuffer) forget(context.Context, string) error          { return errors.ErrUnsupported }
 
 func (b *sharedBuffer) deadLetters(sink string) (_ deadStore, err error) {
 	b.dead[sink], err = b.Letters(sink)

@@ -11,6 +11,7 @@ import (
 	"github.com/weirflow/weir/connect/sqltable"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/config"
+	"github.com/weirflow/weir/wire"
 )
 
 // A sink is one destination of a stream. One that has left the config has no delivery.
@@ -48,16 +49,20 @@ func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sin
 	if k.connector, err = r.sinks.open(s.name, stream, cfg); err != nil {
 		return err
 	}
-	k.destination = forwardingTo(k.connector)
+	if k.reader, err = s.buffer.Reader(k.name); err != nil {
+		return err
+	}
+	k.destination = k.connector
+	if producer, ok := k.connector.(*wire.Producer); ok {
+		f := newForwarder(k.reader, producer)
+		k.reader, k.destination = f, f
+	}
 	// Redis has every event, since a repeat does no harm and a change that is left out does.
 	if k.table, _ = k.destination.(sqltable.Sink); k.table == nil && k.invalidator == nil && stream.ID != "" {
 		if k.dedup, err = deliver.OpenDedup(k.destination, deliver.DedupConfig{Dir: filepath.Join(s.dir, "sinks", k.name, "ids")}); err != nil {
 			return err
 		}
 		k.destination = k.dedup
-	}
-	if k.reader, err = s.buffer.Reader(k.name); err != nil {
-		return err
 	}
 	d := cfg.Delivery
 	d.Name, d.DeadLetters, d.Grace = k.name, k.dead, 2*time.Second

@@ -42,7 +42,9 @@ func (s *stream) status() api.StreamStatus {
 	status := s.buffer.account(s.sinks, deliveries)
 	status.Refused, status.Rate = s.refused.Load(), s.rate.at(status.Accepted)
 	for name, out := range status.Sinks {
-		s.sinks[name].describe(&out, deliveries[name])
+		if k := s.sinks[name]; k != nil { // A shared buffer also tells of other relays' sinks.
+			k.describe(&out, deliveries[name])
+		}
 		status.ParkedBytes = max(status.ParkedBytes, int64(deliveries[name].Parked.Bytes))
 		if out.Backlog == 0 {
 			out.DrainSeconds = new(0.0)

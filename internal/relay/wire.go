@@ -6,8 +6,7 @@ import (
 	"errors"
 	"iter"
 	"net"
-	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -131,33 +130,34 @@ func (r *Relay) subscribe(ctx context.Context, name string, from uint64) iter.Se
 	return failing(err)
 }
 
-// A forwarder is a producer that is written to in order, so that a write from before one
-// that failed is a replay. What was in doubt must then be stored again, behind it.
+// A forwarder is both ends of a weir sink. A message that is written again is stored once,
+// but one that is fetched again must be stored behind those that were fetched before it.
 type forwarder struct {
-	*wire.Producer
-	failedAt atomic.Uint64
+	weir.Reader
+	producer *wire.Producer
+	writing  sync.RWMutex
+	leases   map[int32]weir.Lease
 }
 
-// forwardingTo returns what to write to a connector through.
-func forwardingTo(connector weir.Sink) weir.Sink {
-	if producer, ok := connector.(*wire.Producer); ok {
-		return &forwarder{Producer: producer}
+func newForwarder(from weir.Reader, to *wire.Producer) *forwarder {
+	return &forwarder{Reader: from, producer: to, leases: map[int32]weir.Lease{}}
+}
+
+func (f *forwarder) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
+	run, err := f.Reader.Fetch(ctx, limit)
+	if err == nil && f.leases[run.Lease.Partition] != run.Lease {
+		f.leases[run.Lease.Partition] = run.Lease
+		f.writing.Lock() // A write under the last lease may yet leave these in doubt.
+		defer f.writing.Unlock()
 	}
-	return connector
+	f.producer.Forget(run.Messages)
+	return run, err
 }
 
 func (f *forwarder) Write(ctx context.Context, msgs []weir.Message) error {
-	if msgs[0].Offset < f.failedAt.Load() {
-		f.failedAt.Store(0)
-		f.Forget()
-	}
-	err := f.Producer.Write(ctx, msgs)
-	if err != nil {
-		outcomes, _ := errors.AsType[weir.Outcomes](err)
-		failed := max(slices.IndexFunc(outcomes, func(err error) bool { return err != nil }), 0)
-		f.failedAt.Store(max(msgs[failed].Offset, f.failedAt.Load()))
-	}
-	return err
+	f.writing.RLock()
+	defer f.writing.RUnlock()
+	return f.producer.Write(ctx, msgs)
 }
 
 // failing returns a sequence that is only an error.

@@ -113,16 +113,25 @@ func (f appendFunc) Append(_ context.Context, batch weir.Batch) (weir.Receipt, e
 	return weir.Receipt{}, nil
 }
 
-func TestReplayIsFollowedByWhatWasInDoubt(t *testing.T) {
+// A cannedReader fetches whatever it has last been given.
+type cannedReader struct {
+	weir.Reader
+	next weir.Run
+}
+
+func (r *cannedReader) Fetch(context.Context, weir.Size) (weir.Run, error) { return r.next, nil }
+
+func TestOnlyAReplayRepeatsWhatWasInDoubt(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		first, then int // Where each write begins. In the first, b is left in doubt.
-		want        string
+		// What each write has, and what is fetched between them. In the first, b is left in doubt.
+		first, fetched, then, want string
 	}{
-		"retry":                  {1, 1, "b"},
-		"replay":                 {1, 0, "bab"},
-		"retry of the rest":      {0, 1, "ab"},
-		"replay of the answered": {0, 0, "abab"},
+		"retry":                     {"b", "", "b", "b"},
+		"replay":                    {"b", "ab", "ab", "bab"},
+		"retry of the rest":         {"ab", "", "b", "ab"},
+		"replay of the answered":    {"ab", "ab", "ab", "abab"},
+		"a is of another partition": {"b", "a", "ab", "ba"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			impatient, giveUp := context.WithCancel(t.Context())
@@ -136,14 +145,18 @@ func TestReplayIsFollowedByWhatWasInDoubt(t *testing.T) {
 				}
 			})
 			origin := weir.NewOrigin()
-			var msgs []weir.Message
-			for i, body := range []string{"a", "b"} {
-				msgs = append(msgs, weir.Message{ID: weir.ID{Origin: origin, Offset: uint64(i)}, Offset: uint64(i), Body: []byte(body)})
+			msgs := func(bodies string) (msgs []weir.Message) {
+				for _, body := range []byte(bodies) {
+					msgs = append(msgs, weir.Message{ID: weir.ID{Origin: origin, Offset: uint64(body)}, Offset: uint64(body), Body: []byte{body}})
+				}
+				return msgs
 			}
 
-			Equal(t, "failed", sink.Write(impatient, msgs[c.first:]) != nil, true)
+			Equal(t, "failed", sink.Write(impatient, msgs(c.first)) != nil, true)
 			close(answer)
-			Equal(t, "error", sink.Write(t.Context(), msgs[c.then:]), nil)
+			sink.Reader = &cannedReader{next: weir.Run{Messages: msgs(c.fetched)}}
+			Must(sink.Fetch(t.Context(), weir.Size{}))
+			Equal(t, "error", sink.Write(t.Context(), msgs(c.then)), nil)
 			var order string
 			for len(stored) > 0 {
 				order += <-stored
@@ -154,12 +167,12 @@ func TestReplayIsFollowedByWhatWasInDoubt(t *testing.T) {
 }
 
 // forwardTo returns a sink that sends a message only when the last has been answered.
-func forwardTo(t *testing.T, stream appendFunc) weir.Sink {
+func forwardTo(t *testing.T, stream appendFunc) *forwarder {
 	t.Helper()
 	server := Must(wire.NewServer(wire.ServerConfig{Publish: func(context.Context, string) (weir.Appender, error) { return stream, nil }}))
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	Background(t, func(ctx context.Context) error { return server.Serve(ctx, listener) })
 	client := Must(wire.NewClient(wire.ClientConfig{Address: listener.Addr().String(), WindowBytes: 1}))
 	t.Cleanup(func() { client.Close() })
-	return forwardingTo(Must(client.Producer("s", limit.Normal)))
+	return newForwarder(nil, Must(client.Producer("s", limit.Normal)))
 }
