@@ -52,6 +52,8 @@ type Event struct {
 	Old, New Row
 	// Omitted names the columns that the feed left out to keep the event small.
 	Omitted []string
+	// Types, in a Truncate or a Reset, tells what values the rows can have had: see [Feed].
+	Types Types
 	// Reason says why there is a Reset, for people to read.
 	Reason string
 }
@@ -73,6 +75,9 @@ func (e *Event) AppendTo(b []byte) []byte {
 			b = append(appendString(b, name), ',')
 		}
 		b[len(b)-1] = ']'
+	}
+	if len(e.Types) > 0 {
+		b = e.Types.row().appendField(b, `,"types":`)
 	}
 	if e.Reason != "" {
 		b = appendString(append(b, `,"reason":`...), e.Reason)

@@ -20,11 +20,12 @@ var stored = map[string]change.Event{
 		Table: "public.users", Op: change.Update, Time: time.Date(2026, 1, 2, 3, 4, 5, 678e6, time.UTC), Key: id, Old: id,
 		New: change.Row{id[0], {Name: `a "b"`, Value: change.String("é\n")}, {Name: "team", Value: jsontext.Value("null")}},
 	},
-	`{"v":1,"table":"a.b","op":"insert","key":{"id":7},"new":{"id":7}}`:      {Table: "a.b", Op: change.Insert, Key: id, New: id},
-	`{"v":1,"table":"a.b","op":"delete","key":{"id":7},"old":{"id":7}}`:      {Table: "a.b", Op: change.Delete, Key: id, Old: id},
-	`{"v":1,"table":"a.b","op":"insert","new":{"id":7},"omitted":["c","d"]}`: {Table: "a.b", Op: change.Insert, New: id, Omitted: []string{"c", "d"}},
-	`{"v":1,"table":"a.b","op":"truncate"}`:                                  {Table: "a.b", Op: change.Truncate},
-	`{"v":1,"table":"a.b","op":"reset","reason":"why"}`:                      {Table: "a.b", Op: change.Reset, Reason: "why"},
+	`{"v":1,"table":"a.b","op":"insert","key":{"id":7},"new":{"id":7}}`:       {Table: "a.b", Op: change.Insert, Key: id, New: id},
+	`{"v":1,"table":"a.b","op":"delete","key":{"id":7},"old":{"id":7}}`:       {Table: "a.b", Op: change.Delete, Key: id, Old: id},
+	`{"v":1,"table":"a.b","op":"insert","new":{"id":7},"omitted":["c","d"]}`:  {Table: "a.b", Op: change.Insert, New: id, Omitted: []string{"c", "d"}},
+	`{"v":1,"table":"a.b","op":"truncate"}`:                                   {Table: "a.b", Op: change.Truncate},
+	`{"v":1,"table":"a.b","op":"truncate","types":{"a":"uuid","b":"number"}}`: {Table: "a.b", Op: change.Truncate, Types: change.Types{"a": change.UUID, "b": change.Number}},
+	`{"v":1,"table":"a.b","op":"reset","reason":"why"}`:                       {Table: "a.b", Op: change.Reset, Reason: "why"},
 }
 
 func TestTheStoredFormat(t *testing.T) {

@@ -47,6 +47,9 @@ type Feed interface {
 	weir.Source
 	// Tables returns the names of the tables that it follows.
 	Tables() []string
+	// Types returns those of a table's primary key and Columns, once the feed has begun to
+	// follow it. A column that the feed has seen with different types is [Text].
+	Types(table string) (_ Types, known bool)
 	// CaughtUp returns a time by the local clock such that every change in the
 	// server's log by then has been fetched and committed, or covered by a [Reset] that
 	// has. While all is well it is less than a second ago, even if nothing changes.

@@ -56,6 +56,8 @@ func (p *parser) event() (e Event, err error) {
 			e.New, err = p.row()
 		case "omitted":
 			e.Omitted, err = p.names()
+		case "types":
+			e.Types, err = p.types()
 		case "reason":
 			e.Reason, err = p.text()
 		default:
@@ -89,6 +91,15 @@ func (p *parser) row() (row Row, err error) {
 		return err
 	})
 	return row, err
+}
+
+func (p *parser) types() (Types, error) {
+	types := Types{}
+	return types, p.object(func(column string) error {
+		name, err := p.text()
+		types[column] = Type(name)
+		return err
+	})
 }
 
 func (p *parser) names() (names []string, err error) {

@@ -4,13 +4,12 @@
 // A pattern is text with columns in braces, such as user:{id}. Doubled braces
 // stand for themselves. A column's value goes in as [change.Row.Text] gives it.
 //
-// Where the value is not known, as after a truncate, {id...} stands for any text, and
-// {id:nocolon} for any without a colon. A bare {id} does not say which it is, so
-// user:{id} matches user:7, and may match user:7:orders.
+// Where the value is not known, as after a truncate, a column stands for any value of its
+// [change.Type], and for any text if that is not known either. {id:nocolon} promises that
+// the column holds no colon, so that user:{id:nocolon} never matches user:7:orders.
 package pattern
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -26,8 +25,7 @@ type Pattern struct {
 	text     string
 	literals []string // around and between the columns
 	columns  []string
-	matcher  *regexp.Regexp
-	widened  *regexp.Regexp // as if every bare column could have a colon
+	noColon  []bool // for each column
 }
 
 var token = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+`)
@@ -38,7 +36,7 @@ func Parse(text string) (*Pattern, error) {
 		return nil, errors.New("a key pattern must be text, such as user:{id}")
 	}
 	p := &Pattern{text: text}
-	var literal, expression, widened strings.Builder
+	var literal strings.Builder
 	for _, t := range token.FindAllString(text, -1) {
 		switch {
 		case t == "{" || t == "}":
@@ -46,33 +44,18 @@ func Parse(text string) (*Pattern, error) {
 		case t == "{{" || t == "}}":
 			t = t[:1]
 		case t[0] == '{':
-			column, wide := strings.CutSuffix(t[1:len(t)-1], "...")
-			column, narrow := strings.CutSuffix(column, ":nocolon")
-			if column == "" || wide && narrow || column != strings.TrimSpace(column) {
+			column, noColon := strings.CutSuffix(t[1:len(t)-1], ":nocolon")
+			if column == "" || column != strings.TrimSpace(column) {
 				return nil, fmt.Errorf("key pattern %q needs a column's name, and nothing else, in %s", text, t)
 			}
-			p.literals, p.columns = append(p.literals, literal.String()), append(p.columns, column)
+			p.literals, p.columns, p.noColon = append(p.literals, literal.String()), append(p.columns, column), append(p.noColon, noColon)
 			literal.Reset()
-			expression.WriteString(anyText(wide))
-			widened.WriteString(anyText(!narrow))
 			continue
 		}
 		literal.WriteString(t)
-		expression.WriteString(regexp.QuoteMeta(t))
-		widened.WriteString(regexp.QuoteMeta(t))
 	}
 	p.literals = append(p.literals, literal.String())
-	var errs [2]error
-	p.matcher, errs[0] = regexp.Compile("(?s)^" + expression.String() + "$")
-	p.widened, errs[1] = regexp.Compile("(?s)^" + widened.String() + "$")
-	return p, cmp.Or(errs[:]...)
-}
-
-func anyText(colons bool) string {
-	if colons {
-		return ".*"
-	}
-	return "[^:]*"
+	return p, nil
 }
 
 func (p *Pattern) String() string { return p.text }
@@ -83,11 +66,24 @@ func (p *Pattern) Columns() []string { return slices.Clone(p.columns) }
 // Literals returns the text before, between and after the columns.
 func (p *Pattern) Literals() []string { return slices.Clone(p.literals) }
 
-// Matches reports whether some row could have that key.
-func (p *Pattern) Matches(key string) bool { return p.matcher.MatchString(key) }
-
-// MayMatch is Matches, were a bare column to have a colon.
-func (p *Pattern) MayMatch(key string) bool { return p.widened.MatchString(key) }
+// expression matches the keys that rows of those types could have.
+func (p *Pattern) expression(types change.Types) string {
+	var b strings.Builder
+	for i, column := range p.columns {
+		b.WriteString(regexp.QuoteMeta(p.literals[i]))
+		switch {
+		case types[column] == change.Number:
+			b.WriteString(`(?:-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|NaN|-?Infinity)`)
+		case types[column] == change.UUID:
+			b.WriteString(`[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+		case p.noColon[i]:
+			b.WriteString(`[^:]*`)
+		default:
+			b.WriteString(`.*`)
+		}
+	}
+	return b.String() + regexp.QuoteMeta(p.literals[len(p.columns)])
+}
 
 // key returns a row's key, taking each column from the first of rows that has it.
 // A row has no key if a column is NULL, and an unknown one if a column is missing.

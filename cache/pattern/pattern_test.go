@@ -2,6 +2,7 @@ package pattern_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -13,10 +14,14 @@ import (
 	. "github.com/weirflow/weir/internal/testenv/cachetest"
 )
 
+func truncated(text string) *regexp.Regexp {
+	stale := Must(pattern.ParseTables(map[string][]string{"s.t": {text}})).Stale([]weir.Message{Change("s.t", change.Truncate, "", "")})
+	return stale.Matcher()
+}
+
 func TestMatches(t *testing.T) {
 	for text, keys := range map[string]map[string]bool{
-		"user:{id}":       {"user:7": true, "user:": true, "user:a\n\xff": true, "user:7:orders": false, "xuser:7": false},
-		"user:{id...}":    {"user:7": true, "user:urn:7\n": true, "user": false},
+		"user:{id}":       {"user:7": true, "user:": true, "user:a\n\xff": true, "user:urn:7": true, "xuser:7": false, "user": false},
 		"u:{id:nocolon}":  {"u:7": true, "u:7:orders": false},
 		"a.*[{x}]":        {"a.*[7]": true, "abc[7]": false, "a.*[7]\n": false},
 		"cart:{{{id}}}:n": {"cart:{7}:n": true, "cart:7:n": false},
@@ -24,7 +29,7 @@ func TestMatches(t *testing.T) {
 		"count":           {"count": true, "counts": false},
 	} {
 		for key, want := range keys {
-			Equal(t, fmt.Sprintf("%s matches %q", text, key), Must(pattern.Parse(text)).Matches(key), want)
+			Equal(t, fmt.Sprintf("%s matches %q", text, key), truncated(text).MatchString(key), want)
 		}
 	}
 }
@@ -32,7 +37,7 @@ func TestMatches(t *testing.T) {
 func TestBadPatterns(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "must be text", "\xff": "must be text", "user:{id": "{ without its pair", "user:id}": "} without its pair",
-		"user:{}": "column's name", "user:{ id }": "column's name", "user:{...}": "column's name", "user:{id:nocolon...}": "column's name",
+		"user:{}": "column's name", "user:{ id }": "column's name", "user:{:nocolon}": "column's name",
 	} {
 		_, err := pattern.ParseTables(map[string][]string{"public.users": {text}})
 		Contains(t, fmt.Sprint(err), "public.users", want)
@@ -45,13 +50,13 @@ func TestBadPatterns(t *testing.T) {
 
 // FuzzParse checks that a pattern matches the keys that it gives.
 func FuzzParse(f *testing.F) {
-	f.Add("cart:{{{id}}}:{a...}:{b:nocolon}", "7")
+	f.Add("cart:{{{id}}}:{a}:{b:nocolon}", "7")
 	f.Fuzz(func(t *testing.T, text, value string) {
 		p, err := pattern.Parse(text)
 		if err != nil || !utf8.ValidString(value) {
 			return
 		}
-		if key := strings.Join(p.Literals(), strings.ReplaceAll(value, ":", "")); !p.Matches(key) || !p.MayMatch(key) {
+		if key := strings.Join(p.Literals(), strings.ReplaceAll(value, ":", "")); !truncated(text).MatchString(key) {
 			t.Errorf("%q does not match %q", text, key)
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -66,35 +67,46 @@ type Stale struct {
 	// sink returns it once it has dealt with the rest.
 	Rejected error
 
-	msgs   []weir.Message
-	causes map[*Pattern]int // the last message that put each in All
+	expressions map[string]bool // for the keys of All
 }
 
 // Stale reads a batch of change events.
 func (t Tables) Stale(msgs []weir.Message) Stale {
-	s := Stale{Keys: map[*Pattern][]string{}, All: map[*Pattern]bool{}, msgs: msgs, causes: map[*Pattern]int{}}
+	s := Stale{Keys: map[*Pattern][]string{}, All: map[*Pattern]bool{}, expressions: map[string]bool{}}
+	var outcomes weir.Outcomes
 	for i := range msgs {
-		if err := s.add(t, i); err != nil {
-			s.reject(i, err)
+		if err := s.add(t, &msgs[i]); err != nil {
+			if outcomes == nil {
+				outcomes = make(weir.Outcomes, len(msgs))
+				s.Rejected = outcomes
+			}
+			outcomes[i] = weir.Reject(err)
 		}
 	}
 	return s
 }
 
-// Reject rejects the last message that put a pattern in All.
-func (s *Stale) Reject(p *Pattern, cause error) { s.reject(s.causes[p], cause) }
-
-func (s *Stale) reject(i int, cause error) {
-	outcomes, ok := errors.AsType[weir.Outcomes](s.Rejected)
-	if !ok {
-		outcomes = make(weir.Outcomes, len(s.msgs))
-		s.Rejected = outcomes
-	}
-	outcomes[i] = weir.Reject(cause)
+// Matcher matches the keys of All: those that some row could have had.
+func (s *Stale) Matcher() *regexp.Regexp {
+	return regexp.MustCompile(`(?s)^(?:` + strings.Join(slices.Sorted(maps.Keys(s.expressions)), "|") + `)$`)
 }
 
-func (s *Stale) add(t Tables, i int) error {
-	msg := &s.msgs[i]
+func (s *Stale) addAll(p *Pattern, types change.Types, cause weir.ID) {
+	s.All[p], s.expressions[p.expression(types)], s.Cause = true, true, cause
+}
+
+// numbersOf returns what a row shows of its table's types.
+func numbersOf(row change.Row) change.Types {
+	types := change.Types{}
+	for _, c := range row {
+		if c.Value.Kind() == '0' {
+			types[c.Name] = change.Number
+		}
+	}
+	return types
+}
+
+func (s *Stale) add(t Tables, msg *weir.Message) error {
 	e, err := change.Parse(msg.Body)
 	if err != nil {
 		return err
@@ -104,7 +116,7 @@ func (s *Stale) add(t Tables, i int) error {
 	}
 	for _, p := range t[e.Table] {
 		if e.Op == change.Truncate || e.Op == change.Reset {
-			s.All[p], s.causes[p], s.Cause = true, i, msg.ID
+			s.addAll(p, e.Types, msg.ID)
 			continue
 		}
 		var missing string
@@ -117,7 +129,7 @@ func (s *Stale) add(t Tables, i int) error {
 		if missing == "" {
 			continue
 		}
-		s.All[p], s.causes[p], s.Cause = true, i, msg.ID
+		s.addAll(p, numbersOf(slices.Concat(e.Old, e.New)), msg.ID)
 		s.Incomplete++
 		if e.Op == change.Insert && len(e.Old) == 0 { // A new row comes whole.
 			err = fmt.Errorf("table %s has no column %q, so every key of the pattern %s was invalidated", e.Table, missing, p)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	"github.com/redis/rueidis"
 
@@ -42,11 +43,7 @@ type SinkConfig struct {
 // A Sink is a [weir.Sink] for change events. For a row before and after its change,
 // it deletes the key of that name, and invalidates it in the cache whose [Tier] has
 // the same pattern. A truncate, a reset, and a change that lacks a column of the
-// pattern do so for every key that matches.
-//
-// Where the pattern is user:{id}, user:7:orders may be the key of a row or another
-// program's. The sink leaves such a key, and rejects the truncate or reset that met it,
-// until the pattern says which: see package pattern.
+// pattern do so for every key that a row could have had: see package pattern.
 type Sink struct {
 	conn    *conn
 	tables  pattern.Tables
@@ -81,10 +78,9 @@ func NewSink(cfg SinkConfig) (*Sink, error) {
 	s := &Sink{caughtUp: cfg.CaughtUp, conn: &conn{options: options, timeout: sinkTimeout}, tables: tables, spaces: map[*pattern.Pattern]*space{}}
 	for table, patterns := range tables {
 		for _, p := range patterns {
-			if fixedBytes(p) == 0 {
-				return nil, fmt.Errorf("redis: table %s: key pattern %q needs some fixed text, or a TRUNCATE would delete other keys too", table, p)
+			if !strings.ContainsFunc(strings.Join(p.Literals(), ""), unicode.IsLetter) {
+				return nil, fmt.Errorf("redis: table %s: key pattern %q needs some fixed text with a letter in it, or a TRUNCATE would delete other keys too", table, p)
 			}
-			s.sweeper.patterns = append(s.sweeper.patterns, p)
 			if len(p.Columns()) > 0 {
 				s.spaces[p] = newSpace(s.conn, p, "sink")
 			}
@@ -213,5 +209,3 @@ func (s *Sink) Close() error {
 	s.conn.close()
 	return nil
 }
-
-func fixedBytes(p *pattern.Pattern) int { return len(strings.Join(p.Literals(), "")) }

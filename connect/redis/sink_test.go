@@ -2,7 +2,6 @@ package redis_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -43,6 +42,10 @@ func onItsNode(t *testing.T, nodes RedisServers, command ...string) string {
 
 func TestSinkDeletesPlainKeysAndNoOthers(t *testing.T) {
 	truncate := Change(users, change.Truncate, "", "")
+	typed := func(of string) weir.Message {
+		return weir.Message{Body: []byte(`{"v":1,"table":"public.users","op":"truncate","types":{"id":"` + of + `"}}`)}
+	}
+	const uuid = "123e4567-e89b-12d3-a456-426655440000"
 	for name, test := range map[string]struct {
 		patterns   []string
 		msg        weir.Message
@@ -61,16 +64,19 @@ func TestSinkDeletesPlainKeysAndNoOthers(t *testing.T) {
 			[]string{"u:{id:nocolon}"}, truncate, "ok",
 			[]string{"u:1", "u:2", "u:3", "u:4", "u:5", "u:6", "u:7", "u:8", "u:*"}, []string{"u:1:orders", "u", "uu:1"},
 		},
-		"a colon, and a pattern that does not say whose": {[]string{"u:{id}"}, truncate, "[rejected]", []string{"u:1"}, []string{"u:urn:1"}},
-		"a colon in another's key":                       {[]string{"u:{id}", "u:{id}:orders"}, truncate, "ok", []string{"u:1"}, []string{"u:1:orders", "other:1:2"}},
-		"reset":                                          {[]string{"u:{id}:n"}, Change(users, change.Reset, "", ""), "ok", []string{"u:1:n"}, []string{"u:1", "u:1:name"}},
-		"another's keys":                                 {[]string{"u_{id}", "u_{id}_orders"}, truncate, "ok", []string{"u_1"}, []string{"u_1_orders"}},
-		"a wider pattern":                                {[]string{"u:{id}:n", "u:{id...}"}, truncate, "ok", []string{"u:1:n"}, []string{"u:1"}},
-		"ids with colons":                                {[]string{"u:{id...}", "u:{id...}:orders"}, truncate, "ok", []string{"u:urn:1"}, []string{"u:urn:1:orders"}},
-		"glob characters":                                {[]string{`[u]*?\:{id}`}, truncate, "ok", []string{`[u]*?\:1`}, []string{"uxy:1", "u:1"}},
-		"old value absent":                               {[]string{"u:{name}"}, Change(users, change.Update, `{"id":1}`, `{"id":1,"name":"b"}`), "ok", []string{"u:a", "u:b"}, []string{"v:a"}},
-		"no such column":                                 {[]string{"u:{title}"}, Change(users, change.Insert, "", `{"name":"a"}`), "[rejected]", []string{"u:a"}, nil},
-		"not a change":                                   {[]string{"u:{id}"}, weir.Message{Body: []byte("{}")}, "[rejected]", nil, []string{"u:1"}},
+		"any text": {[]string{"u:{id}"}, truncate, "ok", []string{"u:1", "u:urn:1"}, []string{"u", "other:1:2"}},
+		"text that looks like another table's key": {[]string{"u:{id}", "u:{id}:orders"}, typed("text"), "ok", []string{"u:1", "u:1:orders"}, nil},
+		"numbers":                   {[]string{"u:{id}"}, typed("number"), "ok", []string{"u:1", "u:-1.5e+7", "u:NaN"}, []string{"u:1:orders", "u:count", "u:"}},
+		"uuids":                     {[]string{"u:{id}"}, typed("uuid"), "ok", []string{"u:" + uuid}, []string{"u:1", "u:" + uuid + ":orders"}},
+		"a type of a later version": {[]string{"u:{id}"}, typed("instant"), "ok", []string{"u:03:04"}, nil},
+		"old number absent":         {[]string{"u:{team}"}, Change(users, change.Update, `{"id":1}`, `{"id":1,"team":2}`), "ok", []string{"u:1", "u:2"}, []string{"u:1:orders"}},
+		"reset":                     {[]string{"u:{id}:n"}, Change(users, change.Reset, "", ""), "ok", []string{"u:1:n"}, []string{"u:1", "u:1:name"}},
+		"another's keys":            {[]string{"u_{id}", "u_{id}_orders"}, typed("number"), "ok", []string{"u_1"}, []string{"u_1_orders"}},
+		"a wider pattern":           {[]string{"u:{id}:n", "u:{id}"}, truncate, "ok", []string{"u:1:n"}, []string{"u:1"}},
+		"glob characters":           {[]string{`[u]*?\:{id}`}, truncate, "ok", []string{`[u]*?\:1`}, []string{"uxy:1", "u:1"}},
+		"old value absent":          {[]string{"u:{name}"}, Change(users, change.Update, `{"id":1}`, `{"id":1,"name":"b"}`), "ok", []string{"u:a", "u:b"}, []string{"v:a"}},
+		"no such column":            {[]string{"u:{title}"}, Change(users, change.Insert, "", `{"name":"a"}`), "[rejected]", []string{"u:a"}, nil},
+		"not a change":              {[]string{"u:{id}"}, weir.Message{Body: []byte("{}")}, "[rejected]", nil, []string{"u:1"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onBoth(t, func(t *testing.T, nodes RedisServers) {
@@ -94,17 +100,6 @@ func TestSinkDeletesPlainKeysAndNoOthers(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestOnlyTheTruncateThatMetADoubtfulKeyIsRejected(t *testing.T) {
-	prefix := newService(t, "").prefix
-	server(t).Do(t, "SET", prefix+"u:urn:1", "x")
-	err := newSink(t, server(t).URL, prefix+"u:{id}", prefix+"o:{id}").Write(t.Context(), []weir.Message{
-		Change(users, change.Insert, "", `{"id":"urn:2"}`), Change(users, change.Truncate, "", ""), Change(orders, change.Truncate, "", ""),
-	})
-	outcomes, _ := errors.AsType[weir.Outcomes](err)
-	Equal(t, "rejected", []bool{outcomes[0] != nil, weir.IsRejected(outcomes[1]), outcomes[2] != nil}, []bool{false, true, false})
-	Contains(t, err.Error(), "u:{id}", "{name...}", "{name:nocolon}")
 }
 
 func TestSinkInvalidatesForCaches(t *testing.T) {

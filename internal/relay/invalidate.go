@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -43,27 +44,25 @@ func (v *invalidator) CaughtUp() (never time.Time) {
 // version, or a damaged one, costs a reset.
 const lossesFormat = "1 %d\n"
 
+// owed is in the file from when a loss is noticed until the reset, since the signs of
+// some losses do not outlast the process.
+const owed = "1 owed\n"
+
 func (v *invalidator) run(ctx context.Context) error {
-	// The file has the count of losses at the last reset.
-	path := filepath.Join(v.stream.dir, "sinks", v.sink.name, "losses")
-	madeUp, err := os.ReadFile(path)
-	if errors.Is(err, os.ErrNotExist) {
-		madeUp = fmt.Appendf(nil, lossesFormat, 0)
-	}
+	madeUp := v.load()
 	var goal *waterline
 	for await.Sleep(ctx, 250*time.Millisecond) == nil {
 		if goal == nil || goal.ends == nil {
 			goal = v.waterline()
 		}
 		reached := v.hasReached(goal) // Before losses are counted, since a sink passes what it loses.
-		if losses := fmt.Appendf(nil, lossesFormat, v.losses()); string(losses) != string(madeUp) {
+		if now := v.losses(); now != madeUp {
+			v.save(owed)
 			if !v.reset(ctx) {
 				break
 			}
-			madeUp = losses
-			if err := saveLosses(path, losses); err != nil {
-				v.log.Warn("the caches will be reset again at the next start", "stream", v.stream.name, "sink", v.sink.name, "error", err)
-			}
+			madeUp = now
+			v.save(now.lasting)
 		}
 		if reached {
 			v.caughtUp.Store(&goal.fed)
@@ -79,13 +78,19 @@ type waterline struct {
 	ends map[int32]uint64
 }
 
+func (v *invalidator) feeds(yield func(change.Feed) bool) {
+	for _, f := range v.stream.sources {
+		if feed, ok := f.from.source.(change.Feed); ok && !yield(feed) {
+			return
+		}
+	}
+}
+
 func (v *invalidator) waterline() *waterline {
 	w, first := new(waterline), true
-	for _, f := range v.stream.sources {
-		if feed, ok := f.from.source.(change.Feed); ok {
-			if fed := feed.CaughtUp(); first || fed.Before(w.fed) {
-				w.fed, first = fed, false
-			}
+	for feed := range v.feeds {
+		if fed := feed.CaughtUp(); first || fed.Before(w.fed) {
+			w.fed, first = fed, false
 		}
 	}
 	w.ends, _ = v.offsets()
@@ -133,16 +138,26 @@ func kafkaOffsets(buffer kafka.BufferStats, group []kafka.PartitionStats) (ends,
 	return ends, committed
 }
 
-// losses returns a count that changes whenever an event may have failed to reach the sink.
-func (v *invalidator) losses() uint64 {
+// losses change whenever an event may have failed to reach the sink.
+type losses struct {
+	lasting string // a count that a later process can make too, in lossesFormat
+	own     uint64 // a count of this process's, which nothing lowers
+}
+
+func (v *invalidator) losses() losses {
 	status := v.stream.status()
 	counts := status.Sinks[v.sink.name]
-	n := counts.Skipped + counts.Dropped + counts.Dead
-	if len(v.stream.sources) > 0 { // Other senders are told what is rejected.
-		n += status.Rejected
-	}
-	if local, ok := v.stream.buffer.(*localBuffer); ok {
+	n, own := counts.Skipped+counts.Dropped+counts.Dead, v.sink.delivery.Stats().Dead
+	local, isLocal := v.stream.buffer.(*localBuffer)
+	if isLocal {
 		n += local.Stats().Eras
+	}
+	switch {
+	case len(v.stream.sources) == 0: // Other senders are told what is rejected.
+	case isLocal:
+		n += status.Rejected
+	default: // Kafka counts only the letters that it still holds.
+		n, own = n+v.stream.buffer.(*sharedBuffer).dead[""].Held(), own+status.Rejected
 	}
 	// Nothing counts what Kafka has removed, but a reader stops there until it is told to go on.
 	if errors.Is(v.sink.delivery.Stats().Cause, kafka.ErrPositionLost) {
@@ -153,16 +168,17 @@ func (v *invalidator) losses() uint64 {
 			n++
 		}
 	}
-	return n
+	return losses{fmt.Sprintf(lossesFormat, n), own}
 }
 
 // reset reports whether it succeeded before ctx ended. A try that fails late has emptied the
 // caches all the same, so tries are spaced out.
 func (v *invalidator) reset(ctx context.Context) bool {
-	var resets []weir.Message
-	for table := range v.keys {
-		e := change.Event{Table: table, Op: change.Reset}
-		resets = append(resets, weir.Message{Body: e.AppendTo(nil)})
+	resets := v.resets()
+	for ; resets == nil; resets = v.resets() {
+		if await.Sleep(ctx, 250*time.Millisecond) != nil {
+			return false
+		}
 	}
 	backoff := limit.Backoff{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
 	for failures := 1; ; failures++ {
@@ -180,12 +196,52 @@ func (v *invalidator) reset(ctx context.Context) bool {
 	}
 }
 
-func saveLosses(path string, text []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
+// resets returns one for each table, or nil until the feeds know their tables' types.
+// Without those, a reset would delete keys that no row could have.
+func (v *invalidator) resets() (msgs []weir.Message) {
+	for table := range v.keys {
+		var events []change.Event
+		for feed := range v.feeds {
+			if types, known := feed.Types(table); known {
+				events = append(events, change.Event{Table: table, Op: change.Reset, Types: types})
+			} else if slices.Contains(feed.Tables(), table) {
+				return nil
+			}
+		}
+		if len(events) == 0 {
+			events = append(events, change.Event{Table: table, Op: change.Reset})
+		}
+		for _, e := range events {
+			msgs = append(msgs, weir.Message{Body: e.AppendTo(nil)})
+		}
 	}
-	return disk.WriteFile(disk.OS, path, func(w io.Writer) error {
-		_, err := w.Write(text)
-		return err
-	})
+	return msgs
+}
+
+// path is that of the file with the losses at the last reset.
+func (v *invalidator) path() string {
+	return filepath.Join(v.stream.dir, "sinks", v.sink.name, "losses")
+}
+
+// load takes a missing file for no losses only if the buffer is on the same disk.
+// Otherwise this relay may be in place of one that owed a reset.
+func (v *invalidator) load() losses {
+	text, err := os.ReadFile(v.path())
+	if _, isLocal := v.stream.buffer.(*localBuffer); isLocal && errors.Is(err, os.ErrNotExist) {
+		return losses{lasting: fmt.Sprintf(lossesFormat, 0)}
+	}
+	return losses{lasting: string(text)}
+}
+
+func (v *invalidator) save(text string) {
+	err := disk.MakeDir(disk.OS, filepath.Dir(v.path()))
+	if err == nil {
+		err = disk.WriteFile(disk.OS, v.path(), func(w io.Writer) error {
+			_, err := io.WriteString(w, text)
+			return err
+		})
+	}
+	if err != nil {
+		v.log.Warn("whether the caches need a reset cannot be recorded", "stream", v.stream.name, "sink", v.sink.name, "error", err)
+	}
 }

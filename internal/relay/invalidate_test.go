@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,14 +22,63 @@ func invalidating(server *RedisServer, sources string) string {
 	return `streams: {s: {` + sources + `sinks: {k: {type: redis_invalidate, url: "` + server.URL + `", keys: {public.users: "u:{id}"}}}}}`
 }
 
-func TestATruncateThatMayHaveLeftKeysIsADeadLetter(t *testing.T) {
+func TestWholeTableChangesDeleteTheKeysThatRowsCouldHave(t *testing.T) {
 	t.Parallel()
-	server := Redis(t)
-	server.Do(t, "MSET", "u:1", "x", "u:urn:1", "x")
-	f := start(t, t.TempDir(), invalidating(server, ""))
-	f.Post("s", `{"v":1,"table":"public.users","op":"truncate"}`)
+	db, server := Postgres(t, "fsync=off"), Redis(t)
+	db.Exec(t, "CREATE TABLE users (id int PRIMARY KEY)", "CREATE TABLE docs (urn text PRIMARY KEY)")
+	yaml := invalidating(server, `sources: {db: {type: postgres_changes, url: "`+db.URL+`", tables: [public.users, public.docs]}}, `)
+	var f *fixture
+	for _, step := range []struct {
+		name string
+		do   func()
+	}{
+		{"the first start", func() {
+			f = start(t, t.TempDir(), strings.Replace(yaml, "keys: {", `keys: {public.docs: "d:{urn}", `, 1))
+		}},
+		{"a truncate", func() { db.Exec(t, "TRUNCATE users, docs") }},
+		{"a loss", func() { f.Post("s", `{"v":2}`) }},
+	} {
+		server.Do(t, "MSET", "u:1", "x", "u:1:orders", "x", "d:urn:isbn:1", "x")
+		step.do()
+		Eventually(t, "the keys are gone after "+step.name, func() bool { return server.Do(t, "EXISTS", "u:1", "d:urn:isbn:1") == "0" })
+		f.AwaitSink("s", "k", Drained)
+		Equal(t, "another program's key after "+step.name, server.Do(t, "EXISTS", "u:1:orders"), "1")
+	}
 	f.AwaitSink("s", "k", func(k api.SinkStatus) bool { return k.Dead == 1 })
-	Equal(t, "keys", server.Do(t, "KEYS", "u:*"), "u:urn:1")
+}
+
+// Kafka is never reached: a reset must not need it.
+func TestAResetThatIsOwedOutlastsARelayWithAKafkaBuffer(t *testing.T) {
+	t.Parallel()
+	server := Redis(t, "appendonly=yes", "appendfsync=always")
+	broker := Must(net.Listen("tcp", "127.0.0.1:0"))
+	go func() {
+		for conn, err := broker.Accept(); err == nil; conn, err = broker.Accept() {
+			conn.Close()
+		}
+	}()
+	defer broker.Close()
+	yaml := invalidating(server, `buffer: {type: kafka, brokers: "`+broker.Addr().String()+`", topic: s}, sources: {in: {type: tcp, listen: "127.0.0.1:0"}}, `)
+	dir := t.TempDir()
+	settled := func() bool {
+		text, _ := os.ReadFile(filepath.Join(dir, "data", "streams", "s", "sinks", "k", "losses"))
+		return string(text) == "1 0\n"
+	}
+	startAndReset := func(what string) *fixture {
+		f := start(t, dir, yaml)
+		Eventually(t, "there is a reset "+what, func() bool { return server.Do(t, "DBSIZE") == "0" && settled() })
+		server.Do(t, "SET", "u:1", "x")
+		return f
+	}
+	server.Do(t, "SET", "u:1", "x")
+	f := startAndReset("on a new disk, which may replace one that owed it")
+
+	server.Kill()
+	f.relay.openStreams()[0].buffer.(*sharedBuffer).rejected.Add(1)
+	Eventually(t, "the loss is noticed", func() bool { return !settled() })
+	f.stop()
+	Equal(t, "start Redis", server.Start(), nil)
+	startAndReset("after a restart").stop()
 }
 
 func TestLostChangesResetTheCachesOnce(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -177,6 +178,14 @@ func (f *Feed) Commit(_ context.Context, progress weir.Progress) error {
 
 // Tables is that of [change.Feed].
 func (f *Feed) Tables() []string { return slices.Clone(f.cfg.Tables) }
+
+// Types is that of [change.Feed].
+func (f *Feed) Types(table string) (types change.Types, known bool) {
+	if l := f.ledger.Load(); l != nil {
+		types, known = l.latest().Types[table]
+	}
+	return maps.Clone(types), known
+}
 
 // CaughtUp is that of [change.Feed].
 func (f *Feed) CaughtUp() time.Time {

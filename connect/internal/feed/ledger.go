@@ -120,6 +120,13 @@ func (l *ledger) drain(ctx context.Context) error {
 	return l.save()
 }
 
+// latest returns the cursor of all that has been read.
+func (l *ledger) latest() cursor {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.head().cursor
+}
+
 func (l *ledger) waiting() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()

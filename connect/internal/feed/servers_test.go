@@ -103,6 +103,7 @@ func TestOnServers(t *testing.T) {
 				"caught up":         caughtUp,
 				"temporary":         temporary,
 				"schema changes":    schemaChanges,
+				"types":             types,
 				"more tables":       moreTables,
 				"bad state":         badState,
 				"server crash":      serverCrash,
@@ -271,6 +272,28 @@ func schemaChanges(t *testing.T, f *fixture) {
 		f.exec(step.write)
 		Equal(t, step.write, strings.Join(users.Rest(), ";"), step.want)
 	}
+}
+
+func types(t *testing.T, f *fixture) {
+	table := f.cfg.Tables[0]
+	recreate := func(id string) { f.exec("DROP TABLE users", "CREATE TABLE users (id "+id+" PRIMARY KEY)") }
+	users := f.follow()
+	_, known := users.Types(table)
+	Equal(t, "known before it connects", known, false)
+	Equal(t, "at a reset", users.Event().Types, change.Types{"id": change.Number})
+	f.exec("TRUNCATE users")
+	Equal(t, "at a truncate", users.Event().Types, change.Types{"id": change.Number})
+
+	// Keys of the former type may still be cached.
+	for _, id := range []string{"varchar(9)", "bigint"} {
+		users.Close()
+		recreate(id)
+		users = f.follow()
+		Equal(t, "as "+id, users.Event().Types, change.Types{"id": change.Text})
+		users.Rest()
+	}
+	now, _ := users.Types(table)
+	Equal(t, "when asked", now, change.Types{"id": change.Text})
 }
 
 func moreTables(_ *testing.T, f *fixture) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/weirflow/weir/change"
 	"github.com/weirflow/weir/internal/disk"
 )
 
@@ -48,6 +49,8 @@ type cursor struct {
 	// Offset is that of the next message.
 	Offset uint64 `json:"offset"`
 	Shapes Shapes `json:"tables"`
+	// Types is by table. Like Shapes, it is replaced and never written to.
+	Types map[string]change.Types `json:"types,omitempty"`
 }
 
 type state struct {

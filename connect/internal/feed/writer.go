@@ -63,6 +63,25 @@ func (w *Writer) Unsettled(shapes Shapes) []string {
 	})
 }
 
+// Describe takes the present types of each table's primary key and Columns. It comes before
+// the reset for a change to them. Former types go on counting, since the keys that were
+// made of them may be cached anywhere.
+func (w *Writer) Describe(now map[string]change.Types) {
+	all := map[string]change.Types{}
+	for _, table := range w.feed.cfg.Tables {
+		types := change.Types{}
+		maps.Copy(types, now[table])
+		for column, former := range w.cursor.Types[table] {
+			if present, ok := types[column]; ok && present != former {
+				former = change.Text
+			}
+			types[column] = former
+		}
+		all[table] = types
+	}
+	w.cursor.Types = all
+}
+
 // Start resets the tables that are new or have another shape, or all of them if
 // there is no position. In that case reading begins at now.
 func (w *Writer) Start(ctx context.Context, now Position, shapes Shapes) error {
@@ -140,7 +159,7 @@ func (w *Writer) Advance(to Position) error {
 
 // Truncate says that the transaction emptied a table.
 func (w *Writer) Truncate(ctx context.Context, table string) error {
-	return w.step(ctx, &change.Event{Table: table, Op: change.Truncate})
+	return w.step(ctx, &change.Event{Table: table, Op: change.Truncate, Types: w.cursor.Types[table]})
 }
 
 // Reset says that changes to a table may have been missed. One is enough for a
@@ -155,7 +174,7 @@ func (w *Writer) Reset(ctx context.Context, table, reason string) error {
 	}
 	w.feed.resets.Add(1)
 	w.feed.lastReset.Store(new(fmt.Sprintf("%s: %s", table, reason)))
-	return w.send(ctx, id, &change.Event{Table: table, Op: change.Reset, Time: w.tx.time, Reason: reason}, w.cursor)
+	return w.send(ctx, id, &change.Event{Table: table, Op: change.Reset, Time: w.tx.time, Types: w.cursor.Types[table], Reason: reason}, w.cursor)
 }
 
 // step sends the transaction's next event, unless that was committed before.

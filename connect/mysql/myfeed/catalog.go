@@ -3,6 +3,7 @@ package myfeed
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -187,6 +188,28 @@ func (c *catalog) shapes() feed.Shapes {
 		}
 	}
 	return shapes
+}
+
+var numeric = regexp.MustCompile(`^((tiny|small|medium|big)?int|decimal|float|double|bit|year)\b`)
+
+// keyTypes returns the types of the followed tables' primary keys, and of the columns needed.
+func (c *catalog) keyTypes(needed map[string][]string) map[string]change.Types {
+	all := map[string]change.Types{}
+	for _, t := range c.followed {
+		types := change.Types{}
+		for _, column := range slices.Concat(t.primary, needed[t.followed]) {
+			switch sqlType := t.types[column]; {
+			case numeric.MatchString(sqlType):
+				types[column] = change.Number
+			case sqlType == "uuid":
+				types[column] = change.UUID
+			case sqlType != "":
+				types[column] = change.Text
+			}
+		}
+		all[t.followed] = types
+	}
+	return all
 }
 
 // affected returns the followed tables that are named, or that those named reach.

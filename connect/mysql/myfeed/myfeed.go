@@ -46,6 +46,7 @@ func follow(ctx context.Context, cfg change.FeedConfig, url *sqldriver.Config, o
 	if err != nil {
 		return err
 	}
+	out.Describe(c.keyTypes(cfg.Columns))
 	if problem := c.problem(); problem != nil {
 		return out.Refuse(ctx, c.shapes(), problem)
 	}

@@ -67,11 +67,15 @@ func (r *reader) alter(ctx context.Context, names []name) error {
 	if len(tables) == 0 {
 		return nil
 	}
-	if err := r.reset(ctx, tables, "the table, or one that cascades to it, was created, altered, renamed or dropped"); err != nil {
+	if _, err := r.admit(ctx, tables...); err != nil { // Only then does the catalog show it.
 		return err
 	}
 	c, err := readCatalog(r.server, r.cfg, r.out.Knows)
 	if err != nil {
+		return err
+	}
+	r.out.Describe(c.keyTypes(r.cfg.Columns))
+	if err := r.reset(ctx, tables, "the table, or one that cascades to it, was created, altered, renamed or dropped"); err != nil {
 		return err
 	} else if c.problem() != nil {
 		return feed.ErrChanged

@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/weirflow/weir/change"
 	"github.com/weirflow/weir/connect/internal/feed"
 )
 
@@ -105,6 +107,38 @@ func (s *session) readCatalog(ctx context.Context) (catalog, error) {
 			}
 			c.tables[root] = append(c.tables[root], r)
 		}
+		return err
+	})
+}
+
+// typesQuery gives the types of tables' columns, looking through a domain.
+const typesQuery = `
+SELECT attrelid, attname, CASE
+	WHEN base = ANY ('{int2,int4,int8,oid,float4,float8,numeric}'::regtype[]) THEN 'number'
+	WHEN base = 'uuid'::regtype THEN 'uuid' ELSE 'text' END
+FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, coalesce(nullif(typbasetype, 0), atttypid) base
+WHERE attrelid = ANY ($1) AND attnum > 0`
+
+// describe tells the feed the types of the columns that keys are made of.
+func (s *session) describe(ctx context.Context) error {
+	roots, types := map[uint32]relation{}, map[string]change.Types{}
+	for name, t := range s.catalog.tables {
+		roots[t[0].OID], types[name] = t[0], change.Types{}
+	}
+	return s.use(ctx, func(ctx context.Context) error {
+		var (
+			oid    uint32
+			column string
+			is     change.Type
+		)
+		rows, _ := s.sql.Query(ctx, typesQuery, slices.Collect(maps.Keys(roots))) // The rows carry the error.
+		_, err := pgx.ForEachRow(rows, []any{&oid, &column, &is}, func() error {
+			if r := roots[oid]; slices.Contains(r.Key, column) || slices.Contains(s.Columns[r.Name], column) {
+				types[r.Name][column] = is
+			}
+			return nil
+		})
+		s.out.Describe(types)
 		return err
 	})
 }

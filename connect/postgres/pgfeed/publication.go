@@ -53,6 +53,9 @@ func (s *session) publish(ctx context.Context) (err error) {
 	if err := s.exec(ctx, "SELECT pg_advisory_unlock_all()"); err != nil {
 		return err
 	}
+	if err := s.describe(ctx); err != nil {
+		return err
+	}
 	if problem == nil {
 		problem = s.problems() // The tables may have changed meanwhile.
 	}
