@@ -19,7 +19,7 @@ type QueueConfig struct {
 	Topic   string
 	Group   string
 	// DeadLetters takes the records that Kafka would soon drop: those that members have
-	// taken and not finished three times, under its default limit of five. They are not
+	// taken and not finished four times, of the ten that a queue has Kafka allow. They are not
 	// handed out. Retries within a delivery do not count, but crashes and lost connections do.
 	DeadLetters weir.Appender
 	// Prefetch is how many records the member may have taken from each broker and not

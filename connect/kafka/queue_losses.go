@@ -16,15 +16,17 @@ import (
 // has been taken too often without being finished, and passes over those that have expired.
 
 const (
-	// deliveryLimit is the name of a group's limit, and defaultDeliveries a broker's default.
-	deliveryLimit, defaultDeliveries = "share.delivery.count.limit", 5
+	// deliveryLimit is the name of a group's limit, and mostDeliveries the highest that brokers allow by default.
+	deliveryLimit, mostDeliveries = "share.delivery.count.limit", 10
+	// defaultDeliveries is the limit of a broker that does not say.
+	defaultDeliveries = 5
 	// buryTimeout bounds a try at storing dead letters, during which no lock is renewed.
 	buryTimeout = 3 * time.Second
 )
 
-// isWorn reports whether a record is on one of its last two deliveries. With one to
-// spare, it outlasts a crash before its letter is stored.
-func (q *Queue) isWorn(deliveries int16) bool { return int(deliveries) >= max(q.deliveries-1, 2) }
+// tries is on how many deliveries a record is handed out. The rest of the group's limit is
+// for storing its letter, so that it outlasts the crashes that come before that is done.
+func (q *Queue) tries() int { return max(min(q.deliveries-2, 3), q.deliveries/2-1, 1) }
 
 // bury makes dead letters of a session's worn records, and then accepts them. It goes
 // on after the queue is closed, since to give them back would use up a delivery.
@@ -34,7 +36,7 @@ func (q *Queue) bury(s *session) error {
 		if len(s.letters) == 0 {
 			for _, m := range s.take(&s.worn, burying, weir.Size{Count: q.cfg.Prefetch, Bytes: queuePiece}, decoding{&q.inflater, queuePiece}) {
 				const why = "members of the share group kept taking it without finishing it, and Kafka was about to drop it"
-				s.letters = append(s.letters, deliver.DeadLetter{Message: m, Sink: q.cfg.Group, Error: why, Attempts: max(q.deliveries-2, 1)}.Pack())
+				s.letters = append(s.letters, deliver.DeadLetter{Message: m, Sink: q.cfg.Group, Error: why, Attempts: q.tries()}.Pack())
 			}
 		}
 		letters := s.letters

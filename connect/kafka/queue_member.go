@@ -131,8 +131,8 @@ func (m *shareMember) heartbeat(ctx context.Context) (*kmsg.ShareGroupHeartbeatR
 	return response, answered(response.ErrorCode, response.ErrorMessage)
 }
 
-// configure gives the group those of shareDefaults that it has no setting of its own
-// for, and reports whether it had them all.
+// configure gives the group shareDefaults and mostDeliveries, where it has no setting of
+// its own, and reports whether it had them all.
 func (m *shareMember) configure(ctx context.Context) (bool, error) {
 	describe := kmsg.DescribeConfigsRequest{
 		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: m.cfg.Group}},
@@ -147,11 +147,13 @@ func (m *shareMember) configure(ctx context.Context) (bool, error) {
 			return false, fmt.Errorf("reading the settings of a share group, which takes Kafka 4.2: %w", err)
 		}
 		for _, setting := range resource.Configs {
+			value, ours := shareDefaults[setting.Name]
 			if setting.Name == deliveryLimit && setting.Value != nil {
 				limit, _ := strconv.Atoi(*setting.Value)
 				m.update(func() { m.deliveries = cmp.Or(limit, defaultDeliveries) })
+				value, ours = strconv.Itoa(mostDeliveries), limit < mostDeliveries
 			}
-			if value, ours := shareDefaults[setting.Name]; ours && setting.Source != kmsg.ConfigSourceGroupConfig {
+			if ours && setting.Source != kmsg.ConfigSourceGroupConfig {
 				missing.Configs = append(missing.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: setting.Name, Value: &value})
 			}
 		}
@@ -166,7 +168,7 @@ func (m *shareMember) configure(ctx context.Context) (bool, error) {
 	}
 	for _, resource := range altered.Resources {
 		if err := answered(resource.ErrorCode, resource.ErrorMessage); err != nil {
-			return false, fmt.Errorf("setting the group's share.auto.offset.reset and share.isolation.level, which an operator may do instead: %w", err)
+			return false, fmt.Errorf("setting the group's share.auto.offset.reset, share.isolation.level and share.delivery.count.limit, which an operator may do instead: %w", err)
 		}
 	}
 	return false, nil

@@ -70,6 +70,8 @@ func (s *session) reset() {
 	*s = session{
 		broker: s.broker, lease: weir.Lease{Partition: s.broker, Revoked: revoked}, revoked: revoked,
 		partitions: map[int32]bool{}, fault: s.fault, trouble: s.trouble,
+		// The broker may have had no delivery left to give them, so their letters are stored all the same.
+		worn: s.worn, letters: s.letters,
 	}
 }
 
@@ -213,7 +215,7 @@ func (q *Queue) unwrap(s *session, answer kmsg.ShareFetchResponseTopicPartition)
 		p := &parcel{cursor: cursor{origin: s.topic, partition: answer.Partition, chunk: c}, bytes: c.bytes}
 		var end int64
 		for _, taken := range answer.AcquiredRecords {
-			if q.isWorn(taken.DeliveryCount) != (to == &s.worn) {
+			if worn := int(taken.DeliveryCount) > q.tries(); worn != (to == &s.worn) {
 				continue
 			}
 			if end < taken.FirstOffset {

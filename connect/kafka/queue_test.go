@@ -113,9 +113,16 @@ func TestQueueRenewsTheLocksOfSlowWork(t *testing.T) {
 func TestARecordThatKafkaWouldDropBecomesADeadLetter(t *testing.T) {
 	s := newStage(t, 1)
 	s.fill(0, 1, 0)
-	for range defaultDeliveries - 2 {
+	for range 4 {
 		q := s.queue(0)
 		fetchExactly(t, q, 1)
+		q.Close()
+	}
+	for range 2 { // These end before they have stored its letter.
+		q := s.queue(0)
+		stop := startDelivery(t, q, deliver.Handler(newTally().handle), deliver.Config{})
+		Eventually(t, "it is taken again", func() bool { return q.Stats().Redelivered > 0 })
+		stop()
 		q.Close()
 	}
 	s.fill(1, 3, 0)
@@ -133,6 +140,26 @@ func TestARecordThatKafkaWouldDropBecomesADeadLetter(t *testing.T) {
 	Eventually(t, "it is accepted", func() bool { return q.Stats().Accepted > 0 })
 	Equal(t, "stats", q.Stats(), QueueStats{Taken: 2, Accepted: 1, Dead: 1, Redelivered: 1})
 	Equal(t, "the letter", numberOf((<-letters).Message), 0)
+}
+
+func TestALetterIsStoredThoughItsSessionWasLost(t *testing.T) {
+	var stored []int
+	q := Must(NewQueue(QueueConfig{
+		Cluster: Cluster{Brokers: []string{FreeAddress()}}, Topic: "t", Group: "g",
+		DeadLetters: deliver.DeadLetterFunc(func(_ context.Context, l deliver.DeadLetter) error {
+			stored = append(stored, int(l.Message.Offset))
+			return nil
+		}),
+	}))
+	defer q.Close()
+	s := &session{}
+	q.unwrap(s, kmsg.ShareFetchResponseTopicPartition{
+		Records:         sample("records"),
+		AcquiredRecords: []kmsg.ShareFetchResponseTopicPartitionAcquiredRecord{{LastOffset: 1, DeliveryCount: defaultDeliveries}},
+	})
+	s.reset()
+	Equal(t, "error", q.bury(s), nil)
+	Equal(t, "letters", stored, []int{0, 1})
 }
 
 func TestExpiredRecordsStopAQueueUntilTheyArePassed(t *testing.T) {
