@@ -270,6 +270,17 @@ func expiredBacklog(t *testing.T, broker *Broker) {
 	Contains(t, p.weir(nil, "sink", "skip", "s", "early").stdout, "that Kafka no longer has")
 	p.AwaitSink("s", "early", caughtUp)
 	Equal(t, "file", string(Must(os.ReadFile(filepath.Join(p.dir, "early")))), "{\"n\":1}\n{\"n\":3}\n")
+
+	// The other relay knows of this one's sink, which holds its backlog until it is forgotten.
+	other.AwaitSink("s", "early", InState("ok"))
+	Contains(t, other.Do(http.StatusConflict, http.MethodDelete, "/v1/streams/s/sinks/early", "").Body, "in use by another relay")
+	p.stop()
+	insist(t, []*process{other}, `{"n":4}`, "4")
+	left := other.AwaitSink("s", "early", func(s api.SinkStatus) bool { return s.State == "down" && s.Backlog > 0 })
+	Contains(t, left.LastError, "weir sink forget")
+	Contains(t, other.Do(http.StatusOK, http.MethodGet, "/metrics", "").Body, `sink="early"`)
+	Contains(t, other.weir(nil, "sink", "forget", "s", "early").stdout, "forgot early")
+	Equal(t, "sinks", len(other.Status().Streams["s"].Sinks), 1)
 }
 
 // switchingToKafka follows the steps of docs/scaling.md, with a sink that is down.

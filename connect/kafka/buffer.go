@@ -11,9 +11,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // BufferConfig describes a [Buffer]. Cluster and Topic are required.
@@ -24,6 +27,7 @@ type BufferConfig struct {
 	Partitions int
 	// MaxBytes bounds what some reader has yet to read, as one broker would store it.
 	// Appends are busy beyond it. It is estimated once a second. The default is 10 GiB.
+	// What a new reader or a seek goes back to was being kept anyway, and does not count.
 	MaxBytes int64
 	// Retain is how long after its append a message stays for replay once every reader
 	// has it. The default is a week, as Kafka's is.
@@ -34,8 +38,8 @@ type BufferConfig struct {
 }
 
 // A Buffer is a [weir.Buffer] in a topic, which any number of processes may share.
-// Beside the topic it keeps TOPIC.receipts, and the topics of its [Letters]. It
-// makes those that are missing.
+// Beside the topic it keeps TOPIC.receipts, TOPIC.ledger and the topics of its [Letters].
+// It makes those that are missing.
 //
 // Kafka's retention would remove messages that are unread, so the buffer turns it off,
 // and deletes what has been read. A retention that is set on the topic itself is left to act.
@@ -51,6 +55,7 @@ type Buffer struct {
 	cluster  inspector
 	appends  chan *appending
 	receipts receipts
+	keeper   keeper
 	// trims says that Kafka deletes nothing by age.
 	trims atomic.Bool
 
@@ -63,7 +68,7 @@ type Buffer struct {
 	stats   BufferStats
 	full    error
 	letters []*Letters
-	readers map[string]bool // the groups of those that have been opened
+	readers map[string]bool // those that have been opened
 }
 
 // BufferStats is a snapshot of a buffer.
@@ -76,8 +81,18 @@ type BufferStats struct {
 	Partitions int
 	// BacklogBytes is the estimate that MaxBytes bounds.
 	BacklogBytes, MaxBytes int64
+	// Others are the readers that this process has not opened, by name.
+	Others map[string]ReaderStats
 	// Blocked is why appends are failing, and Err why the topic cannot be measured or trimmed.
 	Blocked, Err error
+}
+
+// ReaderStats is what Kafka says of a buffer's reader.
+type ReaderStats struct {
+	// Lag is the offsets that are kept for it.
+	Lag uint64
+	// Members is how many processes are reading as it.
+	Members int
 }
 
 // NewBuffer returns a buffer, which the caller closes. It connects when first used.
@@ -93,6 +108,11 @@ func NewBuffer(cfg BufferConfig) (*Buffer, error) {
 	}
 	b := &Buffer{cfg: cfg, appends: make(chan *appending), receipts: receipts{loaded: make(chan struct{})}}
 	b.stats.Ends, b.readers = map[int32]uint64{}, map[string]bool{}
+	log, err := b.openLetters(cfg.Topic + ledgerSuffix)
+	if err != nil {
+		return nil, err
+	}
+	b.keeper = keeper{Buffer: b, turn: make(await.Turn, 1), log: log, book: book{log: log, end: -1}}
 	if err := b.cluster.init(cfg.Cluster); err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
@@ -100,13 +120,13 @@ func NewBuffer(cfg BufferConfig) (*Buffer, error) {
 	return b, nil
 }
 
-// A reader's name is not last in its group's, which may not end as that of its seeks does.
-const groupSuffix = ".readers"
-
-func (c BufferConfig) groupPrefix() string { return "weir." + c.Topic + "." }
+// group does not end with the reader's name, which might end as the group of its seeks does.
+func (c BufferConfig) group(reader string) string {
+	return "weir." + c.Topic + "." + reader + ".readers"
+}
 
 func (c BufferConfig) reader(name string) SourceConfig {
-	return SourceConfig{Cluster: c.Cluster, Topic: c.Topic, Group: c.groupPrefix() + name + groupSuffix, MaxBytes: c.ReaderBytes, SessionTimeout: c.SessionTimeout}
+	return SourceConfig{Cluster: c.Cluster, Topic: c.Topic, Group: c.group(name), MaxBytes: c.ReaderBytes, SessionTimeout: c.SessionTimeout}
 }
 
 func (b *Buffer) start() {
@@ -114,22 +134,58 @@ func (b *Buffer) start() {
 		b.jobs.Go(b.commitAll)
 		b.jobs.Go(b.followReceipts)
 		b.jobs.Go(b.countLetters)
-		b.jobs.Go(b.keepSpace)
+		b.jobs.Go(b.keeper.keepSpace)
 	})
 }
 
 // Reader returns a [*Source], which the caller closes. The readers of one name, in
 // all processes, share the work as the consumer group weir.TOPIC.NAME.readers. What
-// that has not read is kept while this buffer is open, and after that until the group is
-// deleted, or has had no member for a week.
+// that has not read is kept until [Buffer.Forget], whether or not it is open.
 func (b *Buffer) Reader(name string) (weir.Reader, error) {
 	source, err := NewSource(b.cfg.reader(name))
 	if err != nil {
 		return nil, err
 	}
-	b.update(func() { b.readers[source.cfg.Group] = true })
+	source.consult = func(ctx context.Context) (last map[int32]position, trimmed map[int32]int64, err error) {
+		err = b.keeper.alone(ctx, func(ctx context.Context) error {
+			b.update(func() { b.readers[name] = true })
+			_, err := b.keeper.follow(ctx)
+			last, trimmed = b.keeper.book.positions(name), maps.Clone(b.keeper.book.Trimmed)
+			return err
+		})
+		return last, trimmed, err
+	}
+	b.update(func() { b.readers[name] = true })
 	b.start()
 	return source, nil
+}
+
+// ErrReaderInUse is the refusal to forget a reader whose group has members.
+var ErrReaderInUse = errors.New("some process is still reading as it")
+
+// Forget drops a reader's position, and so its hold on what it has not read.
+func (b *Buffer) Forget(ctx context.Context, name string) error {
+	return b.describe(b.cfg.Topic, b.keeper.alone(ctx, func(ctx context.Context) error {
+		for _, group := range []string{b.cfg.group(name), b.cfg.group(name) + seekSuffix} {
+			deleted, err := kadm.NewClient(b.cluster.client).DeleteGroup(ctx, group)
+			if err = cmp.Or(err, deleted.Err); errors.Is(err, kerr.NonEmptyGroup) {
+				return fmt.Errorf("reader %s: %w", name, ErrReaderInUse)
+			} else if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+				return fmt.Errorf("deleting the group %s: %w", group, err)
+			}
+		}
+		b.update(func() { delete(b.readers, name) })
+		for l := &b.keeper.book; ; {
+			if err := l.load(ctx); err != nil {
+				return err
+			}
+			delete(l.Readers, name)
+			if won, err := l.save(ctx); won || err != nil {
+				b.update(func() { delete(b.stats.Others, name) })
+				return err
+			}
+		}
+	}))
 }
 
 // Messages returns runs of what is retained, with no group and no order between
@@ -144,7 +200,7 @@ func (b *Buffer) Stats() BufferStats {
 	defer b.mu.Unlock()
 	stats := b.stats
 	stats.MaxBytes = b.cfg.MaxBytes
-	stats.Ends, stats.Blocked = maps.Clone(stats.Ends), cmp.Or(stats.Blocked, b.full)
+	stats.Ends, stats.Others, stats.Blocked = maps.Clone(stats.Ends), maps.Clone(stats.Others), cmp.Or(stats.Blocked, b.full)
 	return stats
 }
 
@@ -160,7 +216,7 @@ func (b *Buffer) Close() (err error) {
 	b.stop()
 	b.jobs.Wait()
 	b.cluster.client.Close()
-	for _, l := range b.letters {
+	for _, l := range append(b.letters, b.keeper.log) {
 		err = errors.Join(err, l.sink.Close())
 	}
 	return err

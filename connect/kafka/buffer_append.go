@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -24,6 +25,8 @@ type appending struct {
 	// name stands for the producer and the sequence, and content for what they sent.
 	name    weir.Origin
 	content uint64
+	// parts are the batches that one with a scope stands for. Each leaves a receipt.
+	parts []*appending
 
 	receipt weir.Receipt
 	result  chan error
@@ -32,10 +35,9 @@ type appending struct {
 // Append implements [weir.Appender]. The receipt has no offset. Unlike a journal's, a
 // busy error may follow a commit whose answer was lost: repeat it with the same producer.
 func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
-	if batch.Scope != "" {
-		return b.appendEach(ctx, batch)
+	if b.start(); batch.Scope != "" {
+		return b.appendScoped(ctx, batch)
 	}
-	b.start()
 	a, err := b.measure(batch)
 	if err != nil || a.size.Count == 0 && a.Producer == "" {
 		return weir.Receipt{}, err
@@ -45,6 +47,10 @@ func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, er
 			return weir.Receipt{}, err
 		}
 	}
+	return b.submit(ctx, a)
+}
+
+func (b *Buffer) submit(ctx context.Context, a *appending) (weir.Receipt, error) {
 	select {
 	case b.appends <- a:
 		err := <-a.result // The batch is being read, whatever becomes of ctx.
@@ -56,14 +62,39 @@ func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, er
 	}
 }
 
-func (b *Buffer) appendEach(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
+// appendScoped stores in one transaction the messages that have no receipt.
+func (b *Buffer) appendScoped(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
 	each, err := batch.Split()
-	for i, one := range each {
-		if _, err := b.Append(ctx, one); err != nil && !errors.Is(err, weir.ErrConflict) {
-			return weir.Receipt{Stored: i}, err
+	if err = cmp.Or(err, b.awaitReceipts(ctx)); err != nil {
+		return weir.Receipt{}, err
+	}
+	var parts []*appending
+	for _, one := range each {
+		part, _ := b.measure(one) // Its message is in memory.
+		if _, known := b.receipts.find(part.name); !known {
+			parts = append(parts, part)
 		}
 	}
-	return weir.Receipt{Stored: len(each)}, err
+	a, _ := b.measure(weir.Batch{Messages: func(yield func(weir.Message, error) bool) {
+		for _, part := range parts {
+			for m, err := range part.Messages {
+				if !yield(m, err) {
+					return
+				}
+			}
+		}
+	}})
+	if a.parts = parts; len(parts) > 0 {
+		if _, err := b.submit(ctx, a); err != nil {
+			return weir.Receipt{}, err
+		}
+	}
+	return weir.Receipt{Stored: len(each)}, nil
+}
+
+// named returns those of a batch and its parts that leave a receipt.
+func (a *appending) named() []*appending {
+	return slices.DeleteFunc(append([]*appending{a}, a.parts...), func(a *appending) bool { return a.Producer == "" })
 }
 
 // busy is the answer to a batch that has waited in vain. The first requests to a silent

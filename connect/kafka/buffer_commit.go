@@ -61,7 +61,7 @@ func (b *Buffer) commitAll() {
 // transactional id, and so ends whatever transaction this one left open.
 func (c *committer) session() error {
 	topic, err := c.ensure(c.life, c.cfg.design())
-	if err = cmp.Or(err, c.ensureReceipts(c.life)); err != nil {
+	if err = cmp.Or(err, c.ensureReceipts(c.life), c.keeper.log.ensure(c.life)); err != nil {
 		return err
 	}
 	c.maxBatchBytes = min(topic.maxBatchBytes, wholeBytes(c.cfg.ReaderBytes), maxLetterBytes/2)
@@ -85,9 +85,10 @@ func (c *committer) session() error {
 		}
 		c.update(func() { c.stats.Stored += uint64(size.Count) })
 		for _, a := range group {
-			if a.receipt.Stored = a.size.Count; a.Producer != "" {
-				c.receipts.add(a.name, receiptFor(a))
+			for _, named := range a.named() {
+				c.receipts.add(named.name, receiptFor(named))
 			}
+			a.receipt.Stored = a.size.Count
 			a.result <- nil
 		}
 	}
@@ -200,7 +201,9 @@ func (c *committer) transact(ctx context.Context, group []*appending, stepped fu
 			// A producer's batches stay in order.
 			origin := weir.NamedID(a.Producer).Origin
 			id, partition = a.firstID(), int32(binary.BigEndian.Uint32(origin[:])>>1)
-			c.client.Produce(ctx, receiptFor(a).record(c.cfg.Topic, a.name), note)
+		}
+		for _, named := range a.named() {
+			c.client.Produce(ctx, receiptFor(named).record(c.cfg.Topic, named.name), note)
 		}
 		for m, err := range a.Messages {
 			if err == nil && workOf(sent.size) >= groupWork {

@@ -29,24 +29,33 @@ type Letters struct {
 
 // Letters returns those in the topic TOPIC.dead.NAME, or with no name TOPIC.dead.
 // They last until the buffer is closed.
-func (b *Buffer) Letters(name string) (_ *Letters, err error) {
-	l := &Letters{buffer: b, topic: b.cfg.Topic + ".dead"}
+func (b *Buffer) Letters(name string) (*Letters, error) {
+	topic := b.cfg.Topic + ".dead"
 	if name != "" {
-		l.topic += "." + name
+		topic += "." + name
 	}
-	if l.sink, err = NewSink(SinkConfig{Cluster: b.cfg.Cluster, Topic: l.topic, MaxRecordBytes: maxLetterBytes}); err != nil {
+	l, err := b.openLetters(topic)
+	if err != nil {
 		return nil, err
 	}
 	b.update(func() { b.letters = append(b.letters, l) })
 	return l, nil
 }
 
+func (b *Buffer) openLetters(topic string) (*Letters, error) {
+	sink, err := NewSink(SinkConfig{Cluster: b.cfg.Cluster, Topic: topic, MaxRecordBytes: maxLetterBytes})
+	return &Letters{buffer: b, topic: topic, sink: sink}, err
+}
+
+func (l *Letters) ensure(ctx context.Context) error {
+	return l.buffer.ensureSingle(ctx, l.topic, map[string]string{retentionTime: forever, retentionBytes: forever, "max.message.bytes": strconv.Itoa(maxLetterBytes)})
+}
+
 // Append stores letters as [Sink.DeadLetters] does.
 func (l *Letters) Append(ctx context.Context, batch weir.Batch) (receipt weir.Receipt, err error) {
 	defer func() { l.ensured.Store(err == nil) }()
 	if !l.ensured.Load() {
-		settings := map[string]string{retentionTime: forever, retentionBytes: forever, "max.message.bytes": strconv.Itoa(maxLetterBytes)}
-		if err := l.buffer.ensureSingle(ctx, l.topic, settings); err != nil {
+		if err := l.ensure(ctx); err != nil {
 			return receipt, err
 		}
 	}

@@ -3,11 +3,10 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -15,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // samples is how many batches a backlog's size is first estimated from. Each later one
@@ -25,146 +25,175 @@ const samples = 16
 // nothing of readers: it deletes only what they all have, and it bounds the rest.
 type keeper struct {
 	*Buffer
-	// groups has the readers' groups that the cluster was found to have, and whether they had members.
-	groups  map[string]bool
-	trimmed time.Time
-	trimErr error
+	log  *Letters
+	turn await.Turn // guards the rest
+	book book
+
+	// settled is the ledger as it was last saved for the time's sake, and when.
+	settled   string
+	settledAt time.Time
 	// offsetBytes is what an offset of the backlog takes on a broker, on average.
 	offsetBytes float64
 	sampled     int
 }
 
+// An extent is the offsets that a topic has.
+type extent struct {
+	layout
+	starts, ends map[int32]int64
+}
+
 // keepSpace is the keeper's job.
-func (b *Buffer) keepSpace() {
-	k := keeper{Buffer: b, groups: map[string]bool{}}
-	for alive := true; alive; alive = pause(b.life, reviewEvery, nil) {
-		err := b.describe(b.cfg.Topic, cmp.Or(k.review(b.life), k.trimErr))
-		b.update(func() { b.stats.Err = err })
+func (k *keeper) keepSpace() {
+	for alive := true; alive; alive = pause(k.life, reviewEvery, nil) {
+		err := k.describe(k.cfg.Topic, k.alone(k.life, k.review))
+		k.update(func() { k.stats.Err = err })
 	}
+}
+
+func (k *keeper) alone(ctx context.Context, work func(context.Context) error) error {
+	if err := k.turn.Take(ctx); err != nil {
+		return err
+	}
+	defer k.turn.Release()
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return work(ctx)
 }
 
 func (k *keeper) review(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	topic, err := describeTopic(ctx, k.cluster.client, k.cfg.Topic)
+	topic, err := k.follow(ctx)
 	if err != nil {
 		return err
 	}
-	// A replay that begins between the look at the readers and the deletion finds its
-	// place gone, so all else that trimming needs is asked for first.
-	var recent map[int32]int64
-	due := time.Since(k.trimmed) >= min(k.cfg.Retain/4, time.Minute)
-	if due {
-		var err error
-		recent, err = k.cluster.locate(ctx, topic, AtTime(time.Now().Add(-k.cfg.Retain)))
-		k.trimErr = cmp.Or(k.listGroups(ctx), err)
+	err = k.report(ctx, topic)
+	if time.Since(k.settledAt) >= min(k.cfg.Retain/4, time.Minute) {
+		err = cmp.Or(err, k.settle(ctx, topic))
 	}
-	starts, ends, err := k.cluster.locateRetained(ctx, topic, Earliest())
-	if err != nil {
-		return err
-	}
-	read, slowest, err := k.readByAll(ctx, topic, starts, ends)
-	if err != nil {
-		return err
-	}
-	if due && k.trimErr == nil {
-		k.trimmed, k.trimErr = time.Now(), k.trim(ctx, topic, starts, read, recent)
-	}
+	return err
+}
 
-	bytes, err := k.weigh(ctx, topic, read, ends)
+// follow brings the book up to date. It saves at once what others could not work out for
+// themselves later: a new reader, and from where one has gone back.
+func (k *keeper) follow(ctx context.Context) (topic extent, err error) {
+	for l := &k.book; ; {
+		if err := l.load(ctx); err != nil {
+			return topic, err
+		}
+		if topic.layout, err = describeTopic(ctx, k.cluster.client, k.cfg.Topic); err != nil {
+			return topic, err
+		}
+		if topic.starts, topic.ends, err = k.cluster.locateRetained(ctx, topic.layout, Earliest()); err != nil {
+			return topic, err
+		}
+		if l.Topic != topic.mark() {
+			l.begin(topic.mark())
+		}
+		if err := k.find(ctx, topic, slices.Collect(maps.Keys(l.Readers))); err != nil {
+			return topic, err
+		}
+		wentBack := l.advance(topic.starts, topic.ends)
+
+		var newcomers []string
+		k.update(func() { newcomers = slices.Collect(maps.Keys(k.readers)) })
+		newcomers = slices.DeleteFunc(newcomers, func(name string) bool { _, known := l.Readers[name]; return known })
+		if len(newcomers) == 0 && !wentBack {
+			return topic, nil
+		}
+		if err := k.find(ctx, topic, newcomers); err != nil {
+			l.end = -1
+			return topic, err
+		}
+		l.advance(topic.starts, topic.ends)
+		if won, err := l.save(ctx); won || err != nil {
+			return topic, err
+		}
+	}
+}
+
+// find puts in the book where some readers are.
+func (k *keeper) find(ctx context.Context, topic extent, readers []string) error {
+	for _, name := range readers {
+		view, err := k.cluster.survey(ctx, topic.layout, k.cfg.group(name))
+		if err != nil {
+			return err
+		}
+		last, places := k.book.positions(name), map[int32]place{}
+		for partition, start := range topic.starts {
+			at, _, found := view.resolve(partition, last)
+			if !found || at.topic != view.topic {
+				at.next = start
+			}
+			places[partition] = place{at.next, at.seek}
+		}
+		k.book.Readers[name] = places
+	}
+	return nil
+}
+
+// settle saves where the readers are, and deletes what they have read and is not recent.
+func (k *keeper) settle(ctx context.Context, topic extent) error {
+	l, before := &k.book, map[int32]int64{}
+	if k.trims.Load() {
+		recent, err := k.cluster.locate(ctx, topic.layout, AtTime(time.Now().Add(-k.cfg.Retain)))
+		if err != nil {
+			return err
+		}
+		for partition, offset := range recent {
+			if offset = min(offset, l.Read[partition]); offset > topic.starts[partition] {
+				before[partition], l.Trimmed[partition] = offset, max(offset, l.Trimmed[partition])
+			}
+		}
+	}
+	state := fmt.Sprint(l.Readers, l.Spared)
+	if state == k.settled && len(before) == 0 {
+		k.settledAt = time.Now()
+		return nil
+	}
+	if won, err := l.save(ctx); !won || err != nil {
+		return err
+	}
+	if len(before) > 0 {
+		if err := k.cluster.deleteBefore(ctx, topic.name, before); err != nil {
+			return err
+		}
+	}
+	k.settled, k.settledAt = state, time.Now()
+	return nil
+}
+
+// report measures the backlog, and the readers that this process has not opened.
+func (k *keeper) report(ctx context.Context, topic extent) error {
+	from := map[int32]int64{}
+	for partition := range topic.starts {
+		from[partition] = min(k.book.Read[partition]+k.book.Spared[partition], topic.ends[partition])
+	}
+	bytes, err := k.weigh(ctx, topic.layout, from, topic.ends)
 	if err != nil {
 		return fmt.Errorf("measuring the backlog: %w", err)
 	}
+	others, slowest, worst := map[string]ReaderStats{}, "any that is to come", uint64(0)
+	for name, places := range k.book.Readers {
+		var reader ReaderStats
+		for partition, end := range topic.ends {
+			reader.Lag += uint64(max(end-max(places[partition].Next, topic.starts[partition]), 0))
+		}
+		if reader.Lag > worst {
+			slowest, worst = name, reader.Lag
+		}
+		var opened bool
+		if k.update(func() { opened = k.readers[name] }); !opened {
+			groups, groupErr := kadm.NewClient(k.cluster.client).DescribeGroups(ctx, k.cfg.group(name))
+			reader.Members, err = len(groups[k.cfg.group(name)].Members), cmp.Or(err, groupErr)
+			others[name] = reader
+		}
+	}
 	k.update(func() {
-		if k.stats.BacklogBytes, k.full = bytes, nil; bytes >= k.cfg.MaxBytes {
-			k.full = fmt.Errorf("%w: topic %s has about %d bytes unread, and furthest behind is the group %s", weir.ErrFull, topic.name, bytes, slowest)
+		if k.stats.BacklogBytes, k.stats.Others, k.full = bytes, others, nil; bytes >= k.cfg.MaxBytes {
+			k.full = fmt.Errorf("%w: topic %s has about %d bytes unread, and the reader furthest behind is %s", weir.ErrFull, topic.name, bytes, slowest)
 		}
 	})
-	return nil
-}
-
-// listGroups finds the readers of other processes, and those that are not running. It
-// forgets none, since a list silently lacks the groups whose coordinator is away.
-func (k *keeper) listGroups(ctx context.Context) error {
-	listed, err := kadm.NewClient(k.cluster.client).ListGroups(ctx)
-	for group := range k.groups {
-		k.groups[group] = false
-	}
-	for group, found := range listed {
-		if strings.HasPrefix(group, k.cfg.groupPrefix()) && strings.HasSuffix(group, groupSuffix) {
-			k.groups[group] = found.State != "Empty" && found.State != "Dead"
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("listing its readers: %w", err)
-	}
-	return nil
-}
-
-// isJoining reports whether a group that had no commit in the topic is about to make its
-// first. If not it has expired, or is of a topic whose name begins as this one's does.
-func (k *keeper) isJoining(ctx context.Context, group string) (bool, error) {
-	if !k.groups[group] {
-		return false, nil
-	}
-	commits, err := kadm.NewClient(k.cluster.client).FetchOffsets(ctx, group)
-	if errors.Is(err, kerr.GroupIDNotFound) {
-		return false, nil
-	}
-	return len(commits) == 0 || len(commits[k.cfg.Topic]) > 0, err
-}
-
-// readByAll returns the offset in each partition that every reader has come to, and the
-// group with the most to read. With no reader, nothing has been read.
-func (k *keeper) readByAll(ctx context.Context, topic layout, starts, ends map[int32]int64) (read map[int32]int64, slowest string, _ error) {
-	groups := map[string]bool{}
-	for group := range k.groups {
-		groups[group] = false
-	}
-	k.update(func() { maps.Copy(groups, k.readers) })
-	read, worst := maps.Clone(ends), int64(-1)
-	for group, opened := range groups {
-		view, err := k.cluster.survey(ctx, topic, group)
-		if err != nil {
-			return nil, "", err
-		}
-		if !opened && len(view.commits) == 0 {
-			if joining, err := k.isJoining(ctx, group); err != nil {
-				return nil, "", err
-			} else if !joining {
-				delete(k.groups, group)
-				continue
-			}
-		}
-		var lag int64
-		for partition, start := range starts {
-			at, _, _ := view.resolve(partition, nil)
-			if at.topic != view.topic || at.next < start {
-				at.next = start
-			}
-			read[partition], lag = min(read[partition], at.next), lag+max(ends[partition]-at.next, 0)
-		}
-		if lag > worst {
-			slowest, worst = group, lag
-		}
-	}
-	if slowest == "" {
-		return starts, "of any reader to come", nil
-	}
-	return read, slowest, nil
-}
-
-// trim deletes what has been read and comes before the recent records.
-func (k *keeper) trim(ctx context.Context, topic layout, starts, read, recent map[int32]int64) error {
-	for partition, offset := range recent {
-		if recent[partition] = min(offset, read[partition]); recent[partition] <= starts[partition] {
-			delete(recent, partition)
-		}
-	}
-	if !k.trims.Load() || len(recent) == 0 {
-		return nil
-	}
-	return k.cluster.deleteBefore(ctx, topic.name, recent)
+	return err
 }
 
 // weigh estimates the bytes between two offsets of each partition, from the batches at

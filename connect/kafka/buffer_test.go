@@ -108,6 +108,24 @@ func TestABatchThatOutrunsItsReceiptKeepsItsIDs(t *testing.T) {
 	Equal(t, "other messages have other IDs", ids[0] != ids[1] && ids[0] != ids[4], true)
 }
 
+func TestABatchWithAScopeTakesOneTransactionAndStoresEachMessageOnce(t *testing.T) {
+	s := newStage(t, 1)
+	b := s.buffer()
+	letters := func(offsets ...uint64) weir.Batch {
+		msgs := []weir.Message{{}} // With no ID, it is stored each time.
+		for _, offset := range offsets {
+			msgs = append(msgs, weir.Message{ID: weir.ID{Offset: offset}})
+		}
+		return weir.Batch{Messages: weir.BatchOf(msgs...).Messages, Scope: "sink"}
+	}
+	Must(s.insist(b, letters(1, 2)))
+	Equal(t, "receipt", Must(s.insist(b, letters(2, 3))), weir.Receipt{Stored: 3})
+	Eventually(t, "they can be read", func() bool { return len(s.stored(b)) == 5 })
+	msgs := s.stored(b)
+	Equal(t, "markers among the first three", msgs[2].Offset-msgs[0].Offset-2, 0)
+	Equal(t, "the last", msgs[4].ID, weir.ID{Offset: 3})
+}
+
 func TestRepeatsAtOnceAreStoredOnce(t *testing.T) {
 	s := newStage(t, 1)
 	b := s.buffer()

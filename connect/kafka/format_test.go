@@ -10,7 +10,7 @@ import (
 )
 
 // testdata/format-1 is what a broker held for a buffer on the topic "orders": the fetched
-// batches of that and of its receipts, and a reader's commit. It is never made again.
+// batches of that and of its receipts, a reader's commit, and a ledger. It is never made again.
 var (
 	sampleMessages = []weir.Message{
 		{Key: []byte("a"), EventID: "order 7", Body: []byte(`{"n":1}`), Headers: []weir.Header{{Name: "trace", Value: "t"}}},
@@ -68,6 +68,25 @@ func TestACommitOfFormat1IsRead(t *testing.T) {
 	Must(fmt.Sscan(string(sample("commit")), &offset, &metadata, &topic))
 	got, _ := parsePosition(offset, metadata)
 	Equal(t, "position", got, position{next: 1, done: spans{{2, 3}}, topic: topic})
+}
+
+func TestALedgerOfFormat1IsRead(t *testing.T) {
+	b := book{log: &Letters{topic: "orders.ledger"}}
+	Equal(t, "error", b.take(&weir.Message{Offset: 4, Body: sample("ledger")}), nil)
+	Equal(t, "positions", b.positions("db"), map[int32]position{0: {next: 5, topic: 9655962695179126566, seek: 6323310715977359107}})
+	Equal(t, "offsets", fmt.Sprint(b.Read, b.Spared, b.Trimmed), "map[0:5] map[0:3] map[0:2]")
+
+	for offset, c := range []struct{ record, want string }{
+		5: {`{"version":1,"follows":3}`, "4 <nil>"}, // It was made from one that had been replaced.
+		6: {`{"version":1,"follows":4}`, "6 <nil>"},
+		7: {`{"version":2,"follows":6}`, "6 offset 7 of the topic orders.ledger is not a ledger in format 1"},
+		9: {`{"version":1,"follows":8}`, "9 <nil>"}, // Those before it were deleted meanwhile.
+	} {
+		if c.record != "" {
+			err := b.take(&weir.Message{Offset: uint64(offset), Body: []byte(c.record)})
+			Contains(t, fmt.Sprint(b.Follows, " ", err), c.want)
+		}
+	}
 }
 
 func FuzzReceipt(f *testing.F) {

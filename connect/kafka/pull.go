@@ -147,8 +147,8 @@ func (s *Source) file(ctx context.Context, a ask, answer kmsg.FetchResponseTopic
 	}
 	switch err := kerr.ErrorForCode(answer.ErrorCode); {
 	case errors.Is(err, kerr.OffsetOutOfRange):
-		if fault = s.outOfRange(ctx, answer.Partition, a.from); !errors.Is(fault, ErrPositionLost) {
-			return cmp.Or(fault, err)
+		if fault = s.outOfRange(ctx, a); !errors.Is(fault, ErrPositionLost) {
+			return fault
 		}
 	case err != nil:
 		return fmt.Errorf("partition %d: %w", answer.Partition, err)
@@ -174,14 +174,26 @@ func (s *Source) file(ctx context.Context, a ask, answer kmsg.FetchResponseTopic
 	return nil
 }
 
-// outOfRange says what became of an offset that a partition does not have.
-func (s *Source) outOfRange(ctx context.Context, partition int32, offset int64) error {
+// outOfRange says what became of an offset that a partition does not have. A buffer trims only
+// what every reader has had, so one that was going back there as it went goes on after it.
+func (s *Source) outOfRange(ctx context.Context, a ask) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	partition, offset := a.feed.lease.Partition, a.from
 	_, has, err := s.retained(ctx, partition)
+	var trimmed map[int32]int64
+	if err == nil && s.consult != nil {
+		_, trimmed, err = s.consult(ctx)
+	}
 	switch {
 	case err != nil:
 		return err
+	case offset < has.from && has.from <= trimmed[partition]:
+		s.update(func() {
+			a.feed.wanted = max(a.feed.wanted, has.from)
+			a.feed.advance(has.from, nil)
+		})
+		return nil
 	case offset < has.from:
 		return fmt.Errorf("%w: offsets %d to %d of partition %d were removed before they were read; seek to offset %d or later to go on without them",
 			ErrPositionLost, offset, has.from-1, partition, has.from)

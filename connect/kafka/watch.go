@@ -177,6 +177,12 @@ func (s *Source) begin(ctx context.Context, topic layout, view survey, as creden
 	s.mu.Lock()
 	known := maps.Clone(s.known)
 	s.mu.Unlock()
+	if s.consult != nil && len(known) == 0 {
+		var err error
+		if known, _, err = s.consult(ctx); err != nil {
+			return err
+		}
+	}
 	var starts map[int32]int64
 	all := map[int32]position{}
 	for partition := range topic.leaders {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"log/slog"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -112,11 +113,19 @@ func (b *sharedBuffer) hasRoom() bool {
 // its partition. A run of rejections is still a sign of a sink that is unwell.
 func (*sharedBuffer) suit(d *deliver.Config) { d.RejectRun = 100 }
 
-// A sink that is not in this relay's config may be in another's, so none is a former one.
+// A sink that is not in this relay's config may be in another's, so only an operator lets one
+// go. Which there are is not known until Kafka answers, and then account tells of them.
 
 func (*sharedBuffer) knownSinks() ([]string, error)                 { return nil, nil }
 func (*sharedBuffer) reviewFormerSinks(*stream, *slog.Logger) error { return nil }
-func (*sharedBuffer) forget(context.Context, string) error          { return errors.ErrUnsupported }
+
+func (b *sharedBuffer) forget(ctx context.Context, sink string) error {
+	err := b.Forget(ctx, sink)
+	if errors.Is(err, kafka.ErrReaderInUse) {
+		return refuse(http.StatusConflict, "the sink %s is in use by another relay: take it out of every config first", sink)
+	}
+	return err
+}
 
 func (b *sharedBuffer) deadLetters(sink string) (_ deadStore, err error) {
 	b.dead[sink], err = b.Letters(sink)
@@ -211,6 +220,12 @@ func (b *sharedBuffer) replay(ctx context.Context, k *sink, from position) (api.
 }
 
 func (b *sharedBuffer) passLoss(ctx context.Context, k *sink, cause error) (api.Done, bool, error) {
+	// Once the loss is passed, nothing but this relay's disk would say that a reset is owed.
+	resetting, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if k.invalidator != nil && errors.Is(cause, kafka.ErrPositionLost) && !k.invalidator.reset(resetting) {
+		return api.Done{}, true, fmt.Errorf("the caches behind %s must be reset first, and cannot be yet", k.name)
+	}
 	return passKafkaLoss(ctx, k.name, b.readers[k.name], cause)
 }
 
@@ -244,6 +259,15 @@ func (b *sharedBuffer) account(_ map[string]*sink, deliveries map[string]deliver
 			out.Lag, out.Backlog = nil, stats.Stored // It has yet to join its group.
 		}
 		status.Dead, status.Sinks[name] = status.Dead+out.Dead, out
+	}
+	for name, other := range stats.Others {
+		out := api.SinkStatus{Backlog: other.Lag, Lag: new(other.Lag), State: string(deliver.OK)}
+		if other.Members == 0 {
+			out.State, out.LastError = string(deliver.Down), formerSinkAdvice("STREAM", name)
+		}
+		if b.readers[name] == nil {
+			status.Sinks[name] = out
+		}
 	}
 	return status
 }
