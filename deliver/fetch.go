@@ -24,9 +24,7 @@ func newWindow(cfg Config) window {
 
 func (w *window) free(size weir.Size) {
 	w.used = w.used.Sub(size)
-	if repaid := w.repay(w.used); repaid > 0 {
-		w.pool.turn(repaid)
-	}
+	w.repay(w.used)
 	w.wake()
 }
 
@@ -47,7 +45,7 @@ func (w *window) room() (weir.Size, bool) {
 
 // fetchAll is the job that keeps the window full.
 func (d *Delivery) fetchAll() {
-	var last lastFetch
+	var last weir.Size
 	for ended, shared := false, false; !ended; {
 		var run weir.Run
 		retry := false
@@ -60,8 +58,8 @@ func (d *Delivery) fetchAll() {
 			limit, err := d.awaitRoom(last)
 			if err == nil {
 				run, err = d.source.Fetch(d.running, limit)
-				last = lastFetch{weir.SizeOf(run.Messages), limit}
-				d.expect(last.size)
+				last = weir.SizeOf(run.Messages)
+				d.expect(last)
 			}
 			// A broken connection's error may wrap io.EOF too.
 			if ended = err == io.EOF; ended { //nolint:errorlint // See above.
@@ -81,29 +79,23 @@ func (d *Delivery) fetchAll() {
 	d.report(func() { d.exhausted = true })
 }
 
-type lastFetch struct{ size, limit weir.Size }
-
-// leftMore guesses whether the source has a backlog.
-func (f lastFetch) leftMore() bool {
-	return 2*f.size.Count > f.limit.Count || 2*f.size.Bytes > f.limit.Bytes
-}
-
 // awaitRoom returns how much to fetch. It must be called without mu.
-func (d *Delivery) awaitRoom(last lastFetch) (weir.Size, error) {
-	for d.running.Err() == nil {
+func (d *Delivery) awaitRoom(lastFetch weir.Size) (weir.Size, error) {
+	for paused := (pause{}); d.running.Err() == nil; {
 		room, ok := d.roomWithin(d.cfg.Window)
 		if ok && d.cfg.Pool != nil {
 			// An idle delivery must not sit on a loan.
 			if err := d.source.(weir.Reader).Wait(d.running); err != nil {
 				return room, err
 			}
-			if !d.borrow(room, last) {
+			if !d.borrow(room, lastFetch, paused) {
 				room, ok = d.roomWithin(d.cfg.Reserve)
 			}
 		}
 		if ok {
 			return room, nil
 		}
+		paused = d.cfg.Pool.pause()
 		select {
 		case <-d.window.freed:
 		case <-d.running.Done():

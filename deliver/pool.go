@@ -3,7 +3,7 @@ package deliver
 import (
 	"context"
 	"errors"
-	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -12,28 +12,19 @@ import (
 	"github.com/weirflow/weir"
 )
 
-const (
-	// A pool is brisk while as much as it holds comes back in this time.
-	briskTurn = 250 * time.Millisecond
-	// longestWait is that of a delivery with a reserve, for a loan.
-	longestWait = time.Second
-)
+// longestWait is that of a delivery with a reserve, for a loan.
+const longestWait = 3 * time.Second
 
 // A Pool is memory for the windows of many deliveries. Split among hundreds, it would
 // leave each with batches too small to be fast, while most are idle.
 //
-// A delivery borrows for each fetch, and repays as it commits. One with a backlog waits
-// its turn while loans come back briskly, since large batches in turn cost less than small
-// ones at once. When slow sinks have the pool, it goes on with its [Config.Reserve].
+// A delivery borrows for each fetch, and repays as it commits. Those with a backlog wait
+// their turn, since large batches in turn cost less than small ones at once. When slower
+// sinks have the pool, a delivery goes on within its [Config.Reserve].
 type Pool struct {
-	size int64
-	free *semaphore.Weighted
-
-	mu        sync.Mutex
-	repaid    int64 // since turnBegan
-	turnBegan time.Time
-	// briskFor is how long its turns have been brisk, and so are trusted to stay so.
-	briskFor time.Duration
+	size  int64
+	free  *semaphore.Weighted
+	loans atomic.Int64 // made so far
 }
 
 // NewPool returns a pool of so many bytes, in which a message also counts its struct.
@@ -54,38 +45,39 @@ const messageOverhead = int(unsafe.Sizeof(weir.Message{}))
 
 func costOf(size weir.Size) int64 { return int64(size.Bytes + size.Count*messageOverhead) }
 
-// turn notes that a loan came back after use, as one that was merely too large did not.
-func (p *Pool) turn(repaid int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.repaid += repaid; p.repaid >= p.size {
-		now := time.Now()
-		if took := now.Sub(p.turnBegan); took < briskTurn {
-			p.briskFor = min(p.briskFor+took, briskTurn)
-		} else {
-			p.briskFor = 0
-		}
-		p.repaid, p.turnBegan = 0, now
+// A pause is a delivery's wait for room in its window: the time that its sink takes.
+type pause struct {
+	began       time.Time // zero if there was none
+	loansBefore int64
+}
+
+func (p *Pool) pause() pause {
+	if p == nil {
+		return pause{}
 	}
+	return pause{time.Now(), p.loans.Load()}
 }
 
-// patience is how long the next turn is worth waiting for.
-func (p *Pool) patience() time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return time.Until(p.turnBegan.Add(p.briskFor))
-}
-
-// awaitTurn takes so many bytes, unless the pool is slow to give them.
-func (p *Pool) awaitTurn(ctx context.Context, bytes int64) (ok bool) {
+// awaitTurn stands in line for as long as that moves by a loan in each pause. A loan
+// outweighs a reserve by about the length of the line, so a slower one is not worth it.
+func (p *Pool) awaitTurn(ctx context.Context, bytes int64, since pause) (ok bool) {
+	if since.began.IsZero() || p.loans.Load() == since.loansBefore {
+		return false
+	}
 	ctx, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
-	for patience := p.patience(); !ok && patience > 0 && ctx.Err() == nil; patience = p.patience() {
-		turn, cancel := context.WithTimeout(ctx, patience)
-		ok = p.free.Acquire(turn, bytes) == nil
-		cancel()
+	step := time.Since(since.began)
+	var review func()
+	review = func() {
+		worth := step * time.Duration(1+p.loans.Load()-since.loansBefore)
+		if left := worth - time.Since(since.began); left > 0 && ctx.Err() == nil {
+			time.AfterFunc(min(left, longestWait), review)
+		} else {
+			cancel()
+		}
 	}
-	return ok
+	review()
+	return p.free.Acquire(ctx, bytes) == nil
 }
 
 // A loan is what a delivery has of a pool.
@@ -97,15 +89,12 @@ type loan struct {
 	arriving int64
 }
 
-// repay gives back what a window that holds used has no need of, and returns how much.
-func (l *loan) repay(used weir.Size) int64 {
-	spare := l.borrowed - max(costOf(used)+l.arriving-l.reserve, 0)
-	if spare <= 0 {
-		return 0
+// repay gives back what a window that holds used has no need of.
+func (l *loan) repay(used weir.Size) {
+	if spare := l.borrowed - max(costOf(used)+l.arriving-l.reserve, 0); spare > 0 {
+		l.borrowed -= spare
+		l.pool.free.Release(spare)
 	}
-	l.borrowed -= spare
-	l.pool.free.Release(spare)
-	return spare
 }
 
 // forfeit gives back everything, as the delivery stops.
@@ -115,24 +104,24 @@ func (l *loan) forfeit() {
 }
 
 // borrow asks the pool for room for a fetch. It must be called without mu.
-func (d *Delivery) borrow(room weir.Size, last lastFetch) (ok bool) {
+func (d *Delivery) borrow(room, lastFetch weir.Size, since pause) (ok bool) {
 	pool, reserved := d.cfg.Pool, d.cfg.Reserve != weir.Size{}
 	d.mu.Lock()
-	failing := d.pace.failures > 0
+	trusted := !reserved || d.pace.failures == 0
 	d.mu.Unlock()
 	// After a message that was too large for any fetch, there may be more.
-	cost := min(max(costOf(room), costOf(last.size)), costOf(d.cfg.Window), pool.size)
-	if ok = !(reserved && failing) && pool.free.TryAcquire(cost); !ok {
+	cost := min(max(costOf(room), costOf(lastFetch)), costOf(d.cfg.Window), pool.size)
+	if ok = trusted && pool.free.TryAcquire(cost); !ok {
 		// The window is now as full as it can be, which may be a reason to park.
 		d.report(func() { d.window.limit = d.cfg.Reserve })
-		switch {
-		case !reserved:
+		if reserved {
+			ok = trusted && pool.awaitTurn(d.running, cost, since)
+		} else {
 			ok = pool.free.Acquire(d.running, cost) == nil
-		case last.leftMore() && !failing:
-			ok = pool.awaitTurn(d.running, cost)
 		}
 	}
 	if ok {
+		pool.loans.Add(1)
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.window.limit, d.window.arriving = d.cfg.Window, cost

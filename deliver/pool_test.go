@@ -99,6 +99,7 @@ func TestBusyDeliveriesTakeTurnsWithLargeBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg, sinks := pooled(), make([]recorder, 20)
 		for i := range sinks {
+			time.Sleep(37 * time.Microsecond) // Real sinks do not march in step.
 			start(t, backlog(5000), &sinks[i], cfg)
 		}
 		time.Sleep(time.Second)
@@ -140,7 +141,9 @@ func TestAFailingSinkBorrowsNoMore(t *testing.T) {
 func TestLargeMessagesTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg, all := pooled(), []*deliver.Delivery{}
-		for range 10 {
+		cfg.Pool = must(deliver.NewPool(3 * 36 * kilobyte))
+		for range 20 {
+			time.Sleep(370 * time.Microsecond)
 			src := reader{src: newSource()}
 			src.src.feed(100, 100*kilobyte, weir.Lease{})
 			d, _ := start(t, src, taking(10*time.Millisecond, new(recorder)), cfg)
@@ -151,7 +154,7 @@ func TestLargeMessagesTakeTurns(t *testing.T) {
 		for _, d := range all {
 			held += d.Stats().InFlight.Count
 		}
-		equal(t, "in flight", held, 1)
+		equal(t, "in flight", held, 3)
 	})
 }
 
