@@ -277,7 +277,7 @@ func expiredBacklog(t *testing.T, broker *Broker) {
 	p.stop()
 	insist(t, []*process{other}, `{"n":4}`, "4")
 	left := other.AwaitSink("s", "early", func(s api.SinkStatus) bool { return s.State == "down" && s.Backlog > 0 })
-	Contains(t, left.LastError, "weir sink forget")
+	Contains(t, left.LastError, "weir sink forget s early")
 	Contains(t, other.Do(http.StatusOK, http.MethodGet, "/metrics", "").Body, `sink="early"`)
 	Contains(t, other.weir(nil, "sink", "forget", "s", "early").stdout, "forgot early")
 	Equal(t, "sinks", len(other.Status().Streams["s"].Sinks), 1)

@@ -23,7 +23,7 @@ func Check(cfg config.Config) error {
 			}
 		}
 		if stream.Shared != nil {
-			b, problem := openShared(stream, memory)
+			b, problem := openShared(name, stream, memory)
 			if note("the buffer", problem); problem == nil {
 				note("the buffer", b.Close())
 			}

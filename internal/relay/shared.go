@@ -27,6 +27,7 @@ import (
 // by sink, and are filled as the stream opens.
 type sharedBuffer struct {
 	*kafka.Buffer
+	stream   string
 	naming   naming
 	keyed    bool
 	readers  map[string]*kafka.Source
@@ -37,12 +38,12 @@ type sharedBuffer struct {
 	sizes weir.Histogram
 }
 
-func openShared(cfg config.Stream, memory deliveryMemory) (*sharedBuffer, error) {
+func openShared(stream string, cfg config.Stream, memory deliveryMemory) (*sharedBuffer, error) {
 	shared := *cfg.Shared
 	shared.ReaderBytes = memory.readAhead()
 	b, err := kafka.NewBuffer(shared)
 	return &sharedBuffer{
-		Buffer: b, naming: namingOf(cfg), keyed: cfg.Key != "",
+		Buffer: b, stream: stream, naming: namingOf(cfg), keyed: cfg.Key != "",
 		readers: map[string]*kafka.Source{}, dead: map[string]*kafka.Letters{},
 	}, err
 }
@@ -263,7 +264,7 @@ func (b *sharedBuffer) account(_ map[string]*sink, deliveries map[string]deliver
 	for name, other := range stats.Others {
 		out := api.SinkStatus{Backlog: other.Lag, Lag: new(other.Lag), State: string(deliver.OK)}
 		if other.Members == 0 {
-			out.State, out.LastError = string(deliver.Down), formerSinkAdvice("STREAM", name)
+			out.State, out.LastError = string(deliver.Down), formerSinkAdvice(b.stream, name)
 		}
 		if b.readers[name] == nil {
 			status.Sinks[name] = out

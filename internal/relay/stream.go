@@ -49,7 +49,7 @@ func (r *Relay) newStream(name string) (_ *stream, err error) {
 	if cfg.Shared == nil {
 		s.buffer, err = openLocal(s.dir, cfg)
 	} else if err = checkNothingLeft(s.dir, cfg); err == nil {
-		s.buffer, err = openShared(cfg, r.memory)
+		s.buffer, err = openShared(name, cfg, r.memory)
 	}
 	if err != nil {
 		return nil, err
