@@ -32,6 +32,9 @@ type Lease struct {
 	// Revoked is closed when the partition is taken back. Its messages are then
 	// someone else's: writes stop, and nothing more is committed.
 	Revoked <-chan struct{}
+	// Furthest is the highest position that the source has been moved back from, if
+	// it keeps track: the messages before that are a replay.
+	Furthest uint64
 	// Lessor is nil unless the source shares its partitions with other processes.
 	Lessor Lessor
 }
@@ -73,9 +76,9 @@ type Progress struct {
 	// [Progress.Done]. A source keeps as much of it as it has room for, from the
 	// start, and leaves those out when it fetches again. The rest are repeated.
 	Beyond []uint64
-	// Duplicates is how many of the messages done since the last commit had the
-	// outcome [ErrDuplicate], for a source that keeps count.
-	Duplicates int
+	// Duplicates has the offsets of the messages done since the last commit whose
+	// outcome was [ErrDuplicate], for a source that keeps count.
+	Duplicates []uint64
 }
 
 // Done reports whether an offset is done. Each word of Beyond is 64 offsets, the

@@ -4,6 +4,11 @@ package deliver
 // permit would be spent at once on another. So it holds the writes in flight to
 // those that the sink did take, and rises by one a round trip until it reaches
 // the concurrency limit.
+//
+// [limit.Concurrency] has a brake of its own, for failures of any kind. That gives up only
+// one slot for each, and tries the level again after a fixed wait, since a failure may be
+// chance. A busy answer is not, and costs its lanes a pause, so this drops at once and
+// waits longer after each try that fails.
 type ceiling struct {
 	height  int // zero if there is none
 	refused int // the height that the last busy answer set

@@ -17,12 +17,19 @@ func (d *Delivery) startCommit(now time.Time) {
 	d.window.settled, d.untold = weir.Size{}, false
 	var all []weir.Progress
 	for _, p := range d.partitions {
-		if p.progress != nil && (p.progress.changed || p.duplicates > 0) && !d.cfg.AtMostOnce {
-			progress := p.progress.snapshot()
-			d.noteLag(p.progress)
-			progress.Duplicates, p.duplicates = p.duplicates, 0
-			all = append(all, progress)
+		t := p.progress
+		progress := p.advanced
+		switch {
+		case t == nil:
+			continue
+		case !d.cfg.AtMostOnce && (t.changed || len(t.duplicates) > 0):
+			progress = t.snapshot()
+			d.noteLag(t)
+		case len(t.duplicates) == 0 || !progress.Lease.Held():
+			continue
 		}
+		progress.Duplicates, t.duplicates = t.duplicates, nil
+		all = append(all, progress)
 	}
 	d.committing, d.commitDue = true, now.Add(commitEvery)
 	d.jobs.Go(func() {
@@ -32,6 +39,9 @@ func (d *Delivery) startCommit(now time.Time) {
 		d.report(func() {
 			d.committing = false
 			d.window.free(settled)
+			for _, progress := range all {
+				d.forgetParked(progress)
+			}
 		})
 	})
 }
@@ -54,16 +64,23 @@ func (d *Delivery) commitAll(all []weir.Progress) (ok bool) {
 
 // commitInAdvance is how AtMostOnce commits. It must be called without mu.
 func (d *Delivery) commitInAdvance(lease weir.Lease, next uint64) (ok bool) {
-	progress := weir.Progress{Lease: lease, Next: next}
-	d.mu.Lock()
-	p := d.partition(lease.Partition)
-	progress.Duplicates, p.duplicates = p.duplicates, 0
-	d.mu.Unlock()
-	return d.commit(progress)
+	return d.commit(weir.Progress{Lease: lease, Next: next})
 }
 
 // commit must be called without mu.
 func (d *Delivery) commit(progress weir.Progress) (ok bool) {
+	if d.cfg.AtMostOnce {
+		// The fetching job commits too, and a report of duplicates must not take that back.
+		d.advancing <- struct{}{}
+		defer func() { <-d.advancing }()
+		d.mu.Lock()
+		if p := d.partition(progress.Lease.Partition); len(progress.Duplicates) == 0 {
+			p.advanced = progress
+		} else {
+			progress.Lease, progress.Next = p.advanced.Lease, p.advanced.Next
+		}
+		d.mu.Unlock()
+	}
 	return d.persist(d.finishing, committing, func() error {
 		if !progress.Lease.Held() {
 			return nil

@@ -95,18 +95,19 @@ const lettersAtOnce = 256
 // bury stores letters durably, and returns how many it did before the run ended.
 // It must be called without mu.
 func (d *Delivery) bury(letters []letter) (buried int) {
-	for buried < len(letters) && d.persist(d.finishing, burying, func() error {
-		var packed []weir.Message
-		for _, l := range letters[buried:min(buried+lettersAtOnce, len(letters))] {
-			packed = append(packed, l.Pack())
-		}
-		// A crash before the commit brings these here again, perhaps in other company.
-		stored, err := d.appendLetters(d.finishing, "letters of "+d.cfg.Name, packed)
-		if buried += stored; stored > 0 {
-			return nil // It may only have run out of time.
-		}
-		return err
-	}) {
+	for ok := true; ok && buried < len(letters); {
+		ok = d.persist(d.finishing, burying, func() error {
+			var packed []weir.Message
+			for _, l := range letters[buried:min(buried+lettersAtOnce, len(letters))] {
+				packed = append(packed, l.Pack())
+			}
+			// A crash before the commit brings these here again, perhaps in other company.
+			stored, err := d.appendLetters(d.finishing, "letters of "+d.cfg.Name, packed)
+			if buried += stored; stored > 0 {
+				return nil // It may only have run out of time.
+			}
+			return err
+		})
 	}
 	return buried
 }

@@ -40,6 +40,7 @@ type Delivery struct {
 	running, finishing context.Context
 	stop               context.CancelCauseFunc
 	jobs               sync.WaitGroup
+	advancing          chan struct{} // held for a commit under AtMostOnce
 
 	mu         sync.Mutex
 	timer      *time.Timer // calls advance
@@ -70,7 +71,7 @@ func New(source weir.Source, sink weir.Sink, cfg Config) (*Delivery, error) {
 		return nil, err
 	}
 	d := &Delivery{
-		source: source, sink: sink, cfg: cfg,
+		source: source, sink: sink, cfg: cfg, advancing: make(chan struct{}, 1),
 		partitions: map[int32]*partition{}, writes: map[*write]struct{}{},
 		window: newWindow(cfg), lanes: newSchedule(), stores: newStores(),
 	}

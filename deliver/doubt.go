@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 // written before anything else. If later ones go through instead, the run was
 // of bad messages, and what the sink rejects again is believed.
 //
-// A later message that goes through may only have found the sink mended. With ByKey,
+// A later message that goes through may only have found the sink mended. Unless in AnyOrder,
 // the quarantined messages of its key are believed all the same: see [overtakers].
 //
 // A lane that is parked, or that could be held, keeps its rejected message instead.
@@ -46,23 +47,31 @@ const (
 	successWeight = 20
 )
 
-func (q *doubt) begin(w *write) {
-	if q.state != doubting {
-		return
-	}
-	if q.probes--; w.parts[0].lane.kind() == quarantineLane {
+// countProbe counts a write against the round. A later message is tried only just after a
+// rejection, since one that fails in another way may have been stored.
+func (d *Delivery) countProbe(w *write, v verdict, keyless bool) {
+	switch q := &d.doubt; {
+	case q.state != doubting || v.succeeded:
+	case v.failure != nil && mayHaveEffect(v.failure):
+		q.probes = 0
+	case v.rejected && w.parts[0].lane.kind() == quarantineLane:
 		q.probes = probesPerRound
+	case keyless && d.cfg.Order != AnyOrder:
+		// If the sink is mended during the round, all the quarantine is overtaken. So the
+		// round gets only a tenth of the time between rounds.
+		q.probes = max(q.probes-1-int(10*probesPerRound*time.Since(w.began)/d.cfg.Backoff.Max), 0)
+	default:
+		q.probes--
 	}
 }
+
+func (q *doubt) lastCause() error { return cmp.Or(q.cause, errors.New("as in the last run")) }
 
 // noteWritten notes that the sink has taken messages of a lane.
 func (d *Delivery) noteWritten(l *lane, msgs []weir.Message) {
 	q, end := &d.doubt, msgs[len(msgs)-1].Offset+1
 	if l.rejectedAt, l.believed = 0, false; l.partition.progress != nil {
 		l.partition.progress.written = max(l.partition.progress.written, end)
-	}
-	if q.state != trusting && l.kind() == keyLane {
-		d.noteOvertaker(l, end)
 	}
 	q.score = max(q.score-successWeight*len(msgs), 0)
 	if q.state != doubting {
@@ -100,18 +109,17 @@ func (d *Delivery) quarantines() (lanes []*lane) {
 func (d *Delivery) noteRejected(l *lane) { l.rejectedAt = cmp.Or(l.rejectedAt, d.pace.successes+1) }
 
 // reject acts on a rejection, and reports whether the message has left its lane.
-// It was passed if the same write took a later message of that lane.
+// It was passed if the same write may have stored a later message of that lane, and
+// must not then be kept, to be written one day over that one.
 func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int, passed bool) (gone bool) {
 	q, quarantined := &d.doubt, l.kind() == quarantineLane
-	// Such a lane would keep it, and one day write it over the later one.
-	tooLate := passed && (quarantined || l.isParked())
 	if q.cause = cause; !quarantined {
 		q.succeeded = false
 	}
 	d.noteRejected(l)
 	// A bad key's messages come in a run only because the good keys have gone ahead.
 	overtaken := !quarantined && d.pace.successes >= l.rejectedAt && l.partition.progress != nil && m.Offset < l.partition.progress.written
-	exempt := overtaken || tooLate || l.believed || d.cfg.RejectRun < 0 || d.cfg.AtMostOnce || quarantined && q.state == releasing && q.final
+	exempt := overtaken || passed && (quarantined || l.isParked()) || l.believed || d.cfg.RejectRun < 0 || d.cfg.AtMostOnce || quarantined && q.state == releasing && q.final
 	if !exempt && q.score >= d.cfg.RejectRun && q.state != doubting {
 		q.state, q.probes, q.succeeded = doubting, 0, false
 	}
@@ -122,7 +130,7 @@ func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int, pa
 	case d.cfg.DeadLetters == nil && !d.cfg.AtMostOnce:
 		d.stop(fmt.Errorf("deliver: the message at offset %d was %w; set Config.DeadLetters to go on past it", m.Offset, cause))
 		return false
-	case q.state != doubting, tooLate:
+	case q.state != doubting, passed:
 		d.giveUp(l, m, cause, attempts)
 	case quarantined, l.isParked(), d.cfg.HoldKeys:
 		return false

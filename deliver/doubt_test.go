@@ -1,6 +1,7 @@
 package deliver_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -115,29 +116,102 @@ func TestKeptMessagesWaitForAProbeOfTheirKey(t *testing.T) {
 	})
 }
 
+// mendedAt rejects everything until it is sent an offset, and stores each message once.
+type mendedAt struct {
+	recorder
+	offset uint64
+	reply  error // to that write
+	mended chan struct{}
+}
+
+func (s *mendedAt) Write(ctx context.Context, msgs []weir.Message) error {
+	select {
+	case <-s.mended:
+		return s.recorder.Write(ctx, slices.DeleteFunc(slices.Clone(msgs), func(m weir.Message) bool { return m.Offset == s.offset }))
+	default:
+	}
+	if time.Sleep(time.Millisecond); msgs[0].Offset != s.offset {
+		return weir.Reject(errServer)
+	}
+	defer close(s.mended)
+	return cmp.Or(s.recorder.Write(ctx, msgs), s.reply)
+}
+
 func TestAKeyThatFindsTheSinkMendedIsNotWrittenBackwards(t *testing.T) {
-	t.Parallel()
-	for _, parkDir := range []string{"", t.TempDir()} {
-		synctest.Test(t, func(t *testing.T) {
-			src, dead, mended := newSource(), &letters{}, false
-			dst := &recorder{judge: func(m weir.Message) error {
-				if mended = mended || m.Offset == 101 && len(dead.offsets()) > 0; !mended {
-					return weir.Reject(nil)
+	for name, c := range map[string]struct {
+		reply            error
+		restart, nowhere bool
+	}{"plainly": {}, "with nowhere to park": {nowhere: true}, "with its reply lost": {reply: errServer}, "just before a stop": {restart: true}} {
+		t.Run(name, func(t *testing.T) {
+			eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
+				if cfg.RejectRun = 4; c.nowhere {
+					cfg.ParkDir = ""
 				}
-				return nil
-			}}
-			d, _ := start(t, src, dst, deliver.Config{Order: deliver.ByKey, DeadLetters: dead, RejectRun: 4, ParkDir: parkDir})
-			src.feedKeys(strings.Repeat("abcd", 25))
-			time.Sleep(time.Minute)
-			src.feedKeys("ab")
-			time.Sleep(time.Minute)
-			equal(t, "written in key order, or dead", dst.count(t)+len(dead.offsets()), 102)
-			for _, l := range dead.all[4:] {
-				equal(t, "key of a later letter", string(l.Message.Key), "b")
-			}
-			equal(t, "state and position", fmt.Sprint(d.Stats().State, src.position()), "ok102")
+				src, dst := newSource(), &mendedAt{offset: 103, reply: c.reply, mended: make(chan struct{})}
+				d, stop := start(t, src, dst, cfg)
+				src.feedKeys(strings.Repeat("abcd", 25))
+				time.Sleep(time.Minute)
+				src.feedKeys("babb")
+				if <-dst.mended; c.restart {
+					equal(t, "Run's error", stop(), nil)
+					src.rewind()
+					d, _ = start(t, src, dst, cfg)
+				}
+				time.Sleep(time.Minute)
+				equal(t, "written in key order, or dead", dst.count(t)+len(dead.offsets()), 104)
+				for _, l := range dead.all[4:] {
+					equal(t, "key of a later letter", string(l.Message.Key), "b")
+				}
+				equal(t, "state and position", fmt.Sprint(d.Stats().State, src.position()), "ok104")
+			})
 		})
 	}
+}
+
+func TestARejectedMessageIsNotKeptIfItsOwnWritePassedIt(t *testing.T) {
+	for _, later := range []error{nil, errServer} {
+		synctest.Test(t, func(t *testing.T) {
+			src, dst, dead := newSource(), make(sink, 1), &letters{}
+			start(t, src, dst, deliver.Config{DeadLetters: dead, RejectRun: 1})
+			src.feedKeys("aaa")
+			dst.expect(t, 0, 1, 2) <- weir.Outcomes{weir.Reject(nil), weir.Reject(nil), later}
+			synctest.Wait()
+			equal(t, "dead letters", dead.offsets(), []uint64{0, 1})
+		})
+	}
+}
+
+func TestASinkThatGoesDownInDoubtIsSentNoLaterMessages(t *testing.T) {
+	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
+		src, dst := newSource(), &recorder{judge: failKeys(alphabet, weir.Reject(nil))}
+		start(t, src, dst, cfg)
+		for _, judge := range []func(weir.Message) error{failKeys(alphabet, errServer), nil} {
+			src.feedKeys(strings.Repeat(alphabet, 10))
+			time.Sleep(time.Minute)
+			dst.set(judge)
+		}
+		time.Sleep(time.Minute)
+		equal(t, "written and dead", fmt.Sprint(dst.count(t), len(dead.offsets())), "300 100")
+	})
+}
+
+func TestMessagesWithNoKeyAreSeldomAtRiskOfBeingOvertaken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int64
+		src := newSource()
+		start(t, src, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
+			calls.Add(1)
+			time.Sleep(20 * time.Millisecond)
+			return slices.Repeat(weir.Outcomes{weir.Reject(nil)}, len(msgs))
+		}), deliver.Config{DeadLetters: &letters{}, RejectRun: 1, Batch: weir.Size{Count: 2}})
+		src.feed(10_000, 1, weir.Lease{})
+		time.Sleep(time.Minute)
+		calls.Store(0)
+		time.Sleep(100 * time.Second)
+		if percent := calls.Load() / 50; percent < 5 || percent > 15 {
+			t.Errorf("the sink was being tried %d%% of the time", percent)
+		}
+	})
 }
 
 func TestAParkedKeyKeepsNoRejectedMessageThatItsOwnWritePassed(t *testing.T) {

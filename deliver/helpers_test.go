@@ -72,7 +72,7 @@ func (s *source) Commit(_ context.Context, progress weir.Progress) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err, s.fault = s.fault, nil; err == nil {
-		s.committed, s.repeats = progress, s.repeats+progress.Duplicates
+		s.committed, s.repeats = progress, s.repeats+len(progress.Duplicates)
 	}
 	return err
 }

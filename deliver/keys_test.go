@@ -61,7 +61,7 @@ func TestAStuckKeyIsParkedWhileTheOthersGoOn(t *testing.T) {
 			equal(t, "written", dst.count(t), 19_001)
 			time.Sleep(time.Second)
 			equal(t, "Run's error", stop(), nil)
-			equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 1001)
+			equal(t, "parked on disk", must(deliver.ReadParked(cfg.ParkDir)).Parked.Count, 1001)
 
 			dst.set(nil)
 			d, stop = start(t, src, dst, cfg)
@@ -70,7 +70,7 @@ func TestAStuckKeyIsParkedWhileTheOthersGoOn(t *testing.T) {
 			equal(t, "written", dst.count(t), 20_005)
 			equal(t, "state", fmt.Sprint(d.Stats().State, d.Stats().Parked), "ok{0 0}")
 			equal(t, "Run's error", stop(), nil)
-			equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 0)
+			equal(t, "parked on disk", must(deliver.ReadParked(cfg.ParkDir)).Parked.Count, 0)
 		})
 	}
 }

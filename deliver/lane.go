@@ -33,6 +33,7 @@ type lane struct {
 	// finished those of them that it has not yet been told are done.
 	shelved  int
 	finished weir.Size
+	kept     []uint64 // the offsets in front that the store is the keeper of
 
 	ticket  uint64    // of its one valid entry in the schedule
 	began   time.Time // its latest write
@@ -118,10 +119,10 @@ func (l *lane) unfinished() int { return l.shelved - l.finished.Count }
 // A partition is the lanes of one of the source's partitions. It outlives a lease
 // for as long as it has parked messages.
 type partition struct {
-	number     int32
-	lanes      map[string]*lane
-	progress   *tracker // nil while there is no lease
-	duplicates int      // that the source has yet to be told of
+	number   int32
+	lanes    map[string]*lane
+	progress *tracker      // nil while there is no lease
+	advanced weir.Progress // the latest commit under AtMostOnce
 }
 
 func (p *partition) lane(id []byte) *lane {
@@ -143,6 +144,10 @@ func (d *Delivery) partition(number int32) *partition {
 }
 
 func (d *Delivery) partitionFor(lease weir.Lease) *partition {
+	if d.cfg.AtMostOnce {
+		// What is committed must be written whatever becomes of its lease, as after a seek.
+		lease.Furthest = 0
+	}
 	p := d.partition(lease.Partition)
 	if p.progress != nil && p.progress.lease == lease {
 		return p

@@ -45,6 +45,8 @@ func (s *moodySink) isBad(offset uint64) bool {
 	return offset%97 == 13 || offset >= s.badFrom && offset < s.badTo
 }
 
+func isDuplicate(offset uint64) bool { return offset%5 == 2 }
+
 func (s *moodySink) Write(ctx context.Context, msgs []weir.Message) error {
 	keys, latency := s.begin(msgs)
 	select {
@@ -76,9 +78,13 @@ func (s *moodySink) Write(ctx context.Context, msgs []weir.Message) error {
 	}
 	outcomes := make(weir.Outcomes, len(msgs))
 	for i, m := range msgs {
-		if s.isBad(m.Offset) {
+		switch {
+		case s.isBad(m.Offset):
 			outcomes[i] = weir.Reject(nil)
-		} else {
+		case isDuplicate(m.Offset):
+			outcomes[i] = weir.ErrDuplicate
+			s.applied[m.Offset]++
+		default:
 			s.apply(m)
 		}
 	}
@@ -262,7 +268,7 @@ func TestRandomFaultsAndRestartsLoseAndReorderNothing(t *testing.T) {
 				stats, s := h.settle(), h.sink
 				equal(t, fmt.Sprintf("state, window and parked, with %v and %+v", stats.Cause, h.cfg), fmt.Sprint(stats.State, stats.InFlight, stats.Parked), "ok{0 0} {0 0}")
 				equal(t, "position", h.log.Stats().Readers["r"].Position, modelMessages)
-				equal(t, "parked on disk", must(deliver.CountParked(h.cfg.ParkDir)), 0)
+				equal(t, "parked on disk", must(deliver.ReadParked(h.cfg.ParkDir)).Parked.Count, 0)
 
 				buried := s.dead.offsets()
 				mayBuryGood := s.migrated || h.skips || h.cfg.MaxAttempts > 0 || h.cfg.AtMostOnce
@@ -271,9 +277,20 @@ func TestRandomFaultsAndRestartsLoseAndReorderNothing(t *testing.T) {
 						t.Fatalf("offset %d: buried %v, applied %d times", offset, dead, s.applied[offset])
 					}
 				}
-				// Only the end of a migration that was in doubt may let a message overtake.
+				// A message that was given up on may have been a duplicate another time.
+				var least, most uint64
+				for offset := range uint64(modelMessages) {
+					if isDuplicate(offset) && !s.isBad(offset) {
+						if most++; !slices.Contains(buried, offset) && (!h.cfg.AtMostOnce || !s.replayed) {
+							least++
+						}
+					}
+				}
+				if got := h.log.Stats().Readers["r"].Duplicates + stats.ParkedDuplicates; got < least || got > most {
+					t.Fatalf("%d duplicates were counted, not %d to %d", got, least, most)
+				}
 				for _, pair := range s.overtook {
-					if !slices.Contains(buried, pair[1]) && (!s.migrated || h.cfg.RejectRun < 0 || h.cfg.HoldKeys) {
+					if !slices.Contains(buried, pair[1]) {
 						t.Fatalf("offset %d overtook %d", pair[0], pair[1])
 					}
 				}

@@ -82,7 +82,8 @@ func TestAtMostOnceWritesWhatItCommittedUnderARevokedLease(t *testing.T) {
 
 		src.feed(1, 1, weir.Lease{})
 		dst.expect(t, 4) <- nil
-		equal(t, "duplicates, with the next commit", src.duplicateCount(), 1)
+		synctest.Wait()
+		equal(t, "duplicates, under the next lease", src.duplicateCount(), 1)
 	})
 }
 
@@ -216,6 +217,6 @@ func TestAStopBeforeItsLetterIsStoredKeepsAParkedMessage(t *testing.T) {
 		must(d.Skip())
 		time.Sleep(time.Second)
 		equal(t, "Run's error", stop(), nil)
-		equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 2)
+		equal(t, "parked on disk", must(deliver.ReadParked(cfg.ParkDir)).Parked.Count, 2)
 	})
 }

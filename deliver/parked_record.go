@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"slices"
 
@@ -16,9 +17,35 @@ const recordHeader = "weir-parked-1"
 
 const (
 	messageRecord = 'm' // the next message of a lane
+	againRecord   = 'a' // the same, of an offset that has another keeper
+	notesRecord   = 'n' // the body is the notes, in place of any earlier
 	markRecord    = 's' // the body is the lane's shelf
 	resetRecord   = 'r' // nothing before this counts
 )
+
+func isMessage(kind byte) bool { return kind == messageRecord || kind == againRecord }
+
+// notes are what the next run must know besides the lanes. The maps are by partition.
+type notes struct {
+	// Duplicates counts those that the store was the keeper of.
+	Duplicates uint64 `json:"duplicates"`
+	// Parked has the offsets that it is the keeper of, until a commit has passed them.
+	Parked     map[int32]offsets    `json:"parked"`
+	Overtakers map[int32]overtakers `json:"overtakers"`
+}
+
+func packNotes(n notes) weir.Message {
+	body, _ := json.Marshal(n) // It has only numbers.
+	return packRecord(notesRecord, shelfID{}, weir.Message{Body: body})
+}
+
+func unpackNotes(body []byte) (notes, error) {
+	n := notes{Parked: map[int32]offsets{}, Overtakers: map[int32]overtakers{}}
+	if body != nil && (json.Unmarshal(body, &n) != nil || n.Parked == nil || n.Overtakers == nil) {
+		return n, errBadRecord
+	}
+	return n, nil
+}
 
 var errBadRecord = errors.New("the records are not as this release writes them")
 
@@ -41,7 +68,8 @@ func unpackRecord(record weir.Message) (kind byte, id shelfID, m weir.Message, e
 		return 0, id, m, errBadRecord
 	}
 	value := record.Headers[own].Value
-	if value[0] != resetRecord && (len(value) == fixed || value[0] != messageRecord && value[0] != markRecord) {
+	ofLane := len(value) > fixed && (isMessage(value[0]) || value[0] == markRecord)
+	if !ofLane && value[0] != resetRecord && value[0] != notesRecord {
 		return 0, id, m, errBadRecord
 	}
 	m = record

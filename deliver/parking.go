@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"slices"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/journal"
@@ -21,6 +22,7 @@ type parking struct {
 	journal  *journal.Journal // nil until needed
 	reader   weir.Reader      // its position is where replay begins
 	shelves  map[shelfID]shelf
+	notes    []byte    // the body of the latest such record
 	live     weir.Size // on all the shelves
 	written  int64     // about how many bytes lie after the last reset
 	stale    bool      // shelves must be read again from the journal
@@ -70,6 +72,8 @@ type change struct {
 
 	want   int
 	loaded []weir.Message
+
+	kept []uint64 // the offsets in add or loaded that the store is the keeper of
 }
 
 func openParking(dir string, maxBytes int64) (*parking, error) {
@@ -83,13 +87,15 @@ func openParking(dir string, maxBytes int64) (*parking, error) {
 	return p, nil
 }
 
-// CountParked returns how many messages wait in a [Config.ParkDir] that is not in use.
-func CountParked(dir string) (int, error) {
+// ReadParked returns the fields of [Stats] that tell of a [Config.ParkDir], for one that is not in use.
+func ReadParked(dir string) (Stats, error) {
 	p, err := openParking(dir, 1<<30)
 	if err != nil {
-		return 0, err
+		return Stats{}, err
 	}
-	return p.live.Count, p.close()
+	notes, err := unpackNotes(p.notes)
+	stats := Stats{Parked: p.live, ParkedLost: p.lost(), ParkedDuplicates: notes.Duplicates}
+	return stats, errors.Join(err, p.close())
 }
 
 func (p *parking) open() (err error) {
@@ -133,13 +139,17 @@ func (p *parking) records() iter.Seq2[weir.Message, error] {
 	return p.journal.Messages(p.journal.Stats().Readers[startReader].Position)
 }
 
+func (p *parking) describe(err error) error {
+	return fmt.Errorf("parked messages in %s: %w", p.dir, err)
+}
+
 func (p *parking) replay() error {
 	for m, err := range p.records() {
 		if err == nil {
 			err = p.note(m)
 		}
 		if err != nil {
-			return fmt.Errorf("parked messages in %s: %w", p.dir, err)
+			return p.describe(err)
 		}
 	}
 	p.stale = false
@@ -160,6 +170,9 @@ func (p *parking) note(record weir.Message) error {
 		clear(p.shelves)
 		p.written, p.live = 0, weir.Size{}
 		return nil
+	case notesRecord:
+		p.notes = slices.Clone(m.Body)
+		return nil
 	case markRecord:
 		var marked shelf
 		if _, err := binary.Decode(m.Body, binary.LittleEndian, &marked); err != nil {
@@ -169,7 +182,7 @@ func (p *parking) note(record weir.Message) error {
 			marked = s.last(marked)
 		}
 		s = marked
-	case messageRecord:
+	case messageRecord, againRecord:
 		if s.Count == 0 {
 			s.From, s.Skip = record.Offset, 0
 		}
@@ -181,9 +194,8 @@ func (p *parking) note(record weir.Message) error {
 	return nil
 }
 
-// apply stores the marks and additions, all or none.
-func (p *parking) apply(ctx context.Context, changes []change) error {
-	var records []weir.Message
+// apply stores the marks and additions with the other records, all or none.
+func (p *parking) apply(ctx context.Context, changes []change, records []weir.Message) error {
 	for _, c := range changes {
 		if c.marks {
 			s := p.shelves[c.shelf]
@@ -191,7 +203,11 @@ func (p *parking) apply(ctx context.Context, changes []change) error {
 			records = append(records, packMark(c.shelf, s))
 		}
 		for _, m := range c.add {
-			records = append(records, packRecord(messageRecord, c.shelf, m))
+			var kind byte = againRecord
+			if len(c.kept) > 0 && c.kept[0] == m.Offset {
+				kind, c.kept = messageRecord, c.kept[1:]
+			}
+			records = append(records, packRecord(kind, c.shelf, m))
 		}
 	}
 	if len(records) == 0 {

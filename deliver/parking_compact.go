@@ -12,6 +12,9 @@ import (
 func (p *parking) compactionDue() bool {
 	live := parkedBytes(p.live) + int64(len(p.shelves))*markBytes
 	garbage := p.written - live
+	if p.notes != nil {
+		garbage -= parkedBytes(weir.Size{Count: 1, Bytes: len(p.notes)})
+	}
 	return garbage > live && (live == 0 || garbage >= min(1<<20, p.maxBytes))
 }
 
@@ -36,6 +39,9 @@ func (p *parking) liveRecords(yield func(weir.Message, error) bool) {
 	if !yield(packRecord(resetRecord, shelfID{}, weir.Message{}), nil) {
 		return
 	}
+	if p.notes != nil && !yield(packRecord(notesRecord, shelfID{}, weir.Message{Body: p.notes}), nil) {
+		return
+	}
 	for id, s := range p.shelves {
 		if s.Held && !yield(packMark(id, shelf{Held: true}), nil) {
 			return
@@ -45,7 +51,7 @@ func (p *parking) liveRecords(yield func(weir.Message, error) bool) {
 	for record, err := range p.records() {
 		kind, id, _, _ := unpackRecord(record) // Replay has checked it.
 		switch s := p.shelves[id]; {
-		case err == nil && (kind != messageRecord || s.Count == 0 || record.Offset < s.From):
+		case err == nil && (!isMessage(kind) || s.Count == 0 || record.Offset < s.From):
 		case err == nil && skipped[id] < s.Skip:
 			skipped[id]++
 		case !yield(record, err):

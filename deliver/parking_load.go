@@ -2,7 +2,6 @@ package deliver
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -15,7 +14,7 @@ func (p *parking) load(changes []change, limit weir.Size) error {
 	wanting := map[shelfID]*change{}
 	for i := range changes {
 		if c := &changes[i]; c.want > 0 {
-			c.loaded, wanting[c.shelf] = nil, c
+			c.loaded, c.kept, wanting[c.shelf] = nil, nil, c
 		}
 	}
 	var total weir.Size
@@ -33,9 +32,9 @@ func (p *parking) load(changes []change, limit weir.Size) error {
 			if err != nil {
 				return err
 			}
-			if skip, ok := reading[id]; ok && kind == messageRecord && skip > 0 {
+			if skip, ok := reading[id]; ok && isMessage(kind) && skip > 0 {
 				reading[id]--
-			} else if c := wanting[id]; ok && kind == messageRecord {
+			} else if c := wanting[id]; ok && isMessage(kind) {
 				if total = total.Add(weir.Size{Count: 1, Bytes: m.Bytes()}); total.Count > 1 && !total.Within(limit) {
 					return nil
 				}
@@ -44,7 +43,9 @@ func (p *parking) load(changes []change, limit weir.Size) error {
 					s.From, s.Skip = record.Offset, 0
 					p.shelves[id] = s
 				}
-				detach(&m)
+				if detach(&m); kind == messageRecord {
+					c.kept = append(c.kept, m.Offset)
+				}
 				if c.loaded = append(c.loaded, m); len(c.loaded) == c.want {
 					delete(reading, id)
 				}
@@ -55,7 +56,7 @@ func (p *parking) load(changes []change, limit weir.Size) error {
 			}
 		}
 		if len(reading) > 0 {
-			return fmt.Errorf("parked messages in %s: %w", p.dir, errBadRecord)
+			return p.describe(errBadRecord)
 		}
 	}
 	return nil

@@ -81,7 +81,7 @@ func TestAWriteThatEndsWhileItsKeyIsBeingParkedLosesNothing(t *testing.T) {
 		equal(t, "written and committed", fmt.Sprint(dst.count(t), src.position()), "3002 3003")
 		equal(t, "window and parked", fmt.Sprint(d.Stats().InFlight, d.Stats().Parked), "{0 0} {0 0}")
 		equal(t, "Run's error", stop(), nil)
-		equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 0)
+		equal(t, "parked on disk", must(deliver.ReadParked(cfg.ParkDir)).Parked.Count, 0)
 	})
 }
 
@@ -129,6 +129,6 @@ func TestAParkedMessageStaysIfItsLetterHasNowhereToGo(t *testing.T) {
 		cfg.DeadLetters = dead
 		err := must(deliver.New(src, &recorder{judge: failKeys("c", weir.Reject(nil))}, cfg)).Run(t.Context())
 		equal(t, "stopped as closed", errors.Is(err, weir.ErrClosed), true)
-		equal(t, "parked on disk", must(deliver.CountParked(cfg.ParkDir)), 1)
+		equal(t, "parked on disk", must(deliver.ReadParked(cfg.ParkDir)).Parked.Count, 1)
 	})
 }

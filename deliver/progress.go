@@ -23,6 +23,7 @@ type tracker struct {
 	overtaken  time.Time // since when they have been a window's worth, or zero
 	written    uint64    // past the highest offset that the sink has taken
 	changed    bool
+	duplicates []uint64 // that the source has yet to be told of
 }
 
 // A word is the pending offsets from index×64 on.

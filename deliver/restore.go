@@ -12,7 +12,10 @@ func (d *Delivery) restoreParked() error {
 	if err != nil {
 		return err
 	}
-	d.stores.lost = d.parking.lost()
+	if d.stores.notes, err = unpackNotes(d.parking.notes); err != nil {
+		return d.parking.describe(err)
+	}
+	d.stores.lost, d.stores.duplicates = d.parking.lost(), d.stores.notes.Duplicates
 	byAge := func(a, b shelfID) int { return cmp.Compare(d.parking.shelves[a].From, d.parking.shelves[b].From) }
 	for _, id := range slices.SortedFunc(maps.Keys(d.parking.shelves), byAge) {
 		shelf, l := d.parking.shelves[id], d.partition(id.partition).lane([]byte(id.lane))
@@ -27,6 +30,7 @@ func (d *Delivery) restoreParked() error {
 		}
 		if l.kind() == quarantineLane {
 			d.doubt.state, d.doubt.score = doubting, max(d.cfg.RejectRun, 0)
+			l.overtakers = d.stores.notes.Overtakers[id.partition]
 		}
 		d.place(l)
 	}
@@ -44,7 +48,7 @@ func (d *Delivery) rekeyed() (map[shelfID]bool, error) {
 			return nil, err
 		}
 		kind, id, m, _ := unpackRecord(record) // Replay has checked it.
-		if kind != messageRecord || id.lane[0] != keyLane {
+		if !isMessage(kind) || id.lane[0] != keyLane {
 			continue
 		}
 		if d.cfg.Identify(&m); string(m.Key) != id.lane[1:] {

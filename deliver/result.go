@@ -22,7 +22,8 @@ func (d *Delivery) finish(w *write, err error) {
 		abandoned = true
 	}
 
-	v := verdict{err: err}
+	d.noteOvertakers(w, outcomes, err)
+	v, keyless := verdict{err: err}, len(w.msgs[0].Key) == 0
 	at := 0
 	for _, p := range w.parts {
 		p.lane.writing = 0
@@ -41,6 +42,7 @@ func (d *Delivery) finish(w *write, err error) {
 	if abandoned {
 		v = verdict{}
 	}
+	d.countProbe(w, v, keyless)
 	d.pace.end(w, v, len(d.writes))
 	if v.failure != nil {
 		d.counts.Retries++
@@ -138,7 +140,11 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 			// The store knows only how many of a lane's messages are done, not which.
 			kept = append(kept, m[0])
 		case outcome == nil, duplicate:
-			d.countWritten(l, duplicate)
+			if duplicate {
+				d.countDuplicate(l, m[0].Offset)
+			} else {
+				d.counts.Delivered++
+			}
 			d.noteWritten(l, m)
 			d.settle(l, m)
 			v.succeeded = true
@@ -174,10 +180,10 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 	}
 }
 
-// lastTaken returns the place of the last message that the sink has, or -1.
+// lastTaken returns the place of the last message that the sink may have stored, or -1.
 func lastTaken(outcomes weir.Outcomes) int {
 	for i, outcome := range slices.Backward(outcomes) {
-		if outcome == nil || errors.Is(outcome, weir.ErrDuplicate) {
+		if mayHaveEffect(outcome) {
 			return i
 		}
 	}
@@ -188,16 +194,6 @@ func longerWait(a, b error) bool {
 	first, _ := weir.RetryAfter(a)
 	second, _ := weir.RetryAfter(b)
 	return first > second
-}
-
-func (d *Delivery) countWritten(l *lane, duplicate bool) {
-	if !duplicate {
-		d.counts.Delivered++
-		return
-	}
-	d.counts.Duplicates++
-	l.partition.duplicates++
-	d.untold = true
 }
 
 // narrow acts on a failure of a whole write of several messages. Halving finds

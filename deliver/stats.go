@@ -49,6 +49,9 @@ type Stats struct {
 	// ParkedLost is the most messages that [journal.Repair] can have cost that store in
 	// all its life. The source was told that they are done.
 	ParkedLost uint64
+	// ParkedDuplicates counts those among the messages that the store has had in all its
+	// life. The source is told of the others, and no message is in both counts, or in one twice.
+	ParkedDuplicates uint64
 	// Blocker is nil unless some message is failing on its own. An outage has one too,
 	// so BlockerSuspected says whether the fault may be the message's.
 	Blocker          *Blocker
@@ -91,7 +94,8 @@ func (d *Delivery) Stats() Stats {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := Stats{
-		State: OK, Counts: d.counts, InFlight: d.window.used, Parked: d.stores.parked, ParkedLost: d.stores.lost,
+		State: OK, Counts: d.counts, InFlight: d.window.used, Parked: d.stores.parked,
+		ParkedLost: d.stores.lost, ParkedDuplicates: d.stores.duplicates,
 		Blocker: blockerOf(d.oldestTroubled()), Concurrency: d.pace.concurrency.Stats().Limit, Batch: d.pace.batch.Count,
 		Rate: d.pace.rateLimit(), WriteSeconds: d.pace.seconds,
 	}
@@ -148,7 +152,7 @@ func (d *Delivery) Stats() Stats {
 		judge(d.pace.cause)
 	}
 	if d.doubt.state == doubting {
-		find(Down, fmt.Errorf("nearly every message is being rejected, so they are kept until some get through: %w", cmp.Or(d.doubt.cause, errors.New("as in the last run"))))
+		find(Down, fmt.Errorf("nearly every message is being rejected, so they are kept until some get through: %w", d.doubt.lastCause()))
 	}
 	for _, err := range d.failing {
 		judge(err)

@@ -27,13 +27,16 @@ type stores struct {
 	letters    []letter           // not yet known to be stored
 	unsaved    map[*lane]struct{} // have messages to park
 	unmarked   map[*lane]struct{} // have finished parked messages, or a change of held
+	notes      notes
+	unnoted    bool // the store has not been given the latest notes
 	saveDue    time.Time
 	savedEpoch int // the pace's, at the last save
 
-	parked weir.Size // in the store, or being given to it
-	lanes  int       // that are parked
-	lost   uint64    // records that repairs have given up
-	loaded weir.Size // copies in the fronts of parked lanes
+	parked     weir.Size // in the store, or being given to it
+	lanes      int       // that are parked
+	lost       uint64    // records that repairs have given up
+	duplicates uint64    // as in the notes last stored
+	loaded     weir.Size // copies in the fronts of parked lanes
 }
 
 func newStores() stores {
@@ -51,28 +54,45 @@ func (d *Delivery) startStoring(now time.Time) {
 		changes = append(changes, change{lane: l, shelf: shelfOf(l), marks: true, finished: l.finished, held: l.held})
 	}
 	clear(s.unmarked)
-	if d.running.Err() == nil {
+	if d.running.Err() == nil || s.unnoted {
 		changes = append(changes, d.saves(now)...)
+	}
+	if d.running.Err() == nil {
 		changes = append(changes, d.loads()...)
 	}
-	letters := slices.Clip(s.letters)
-	if len(letters) == 0 && len(changes) == 0 {
+	letters, notes, duplicates := slices.Clip(s.letters), d.takeNotes(), s.notes.Duplicates
+	if len(letters)+len(changes)+len(notes) == 0 {
 		return
 	}
 	s.busy = true
 	d.jobs.Go(func() {
 		buried := d.bury(letters)
 		ok := buried == len(letters) &&
-			d.persist(d.finishing, storing, func() error { return d.parking.apply(d.finishing, changes) }) &&
+			d.persist(d.finishing, storing, func() error { return d.parking.apply(d.finishing, changes, notes) }) &&
 			d.persist(d.finishing, storing, func() error { return d.parking.compact(d.finishing) }) &&
 			d.persist(d.finishing, storing, func() error { return d.parking.load(changes, d.cfg.fetchLimit()) })
 		d.report(func() {
 			d.counts.Dead += uint64(buried)
 			if s.letters = slices.Clone(s.letters[buried:]); ok {
+				s.duplicates = duplicates
 				d.stored(letters, changes)
 			}
 		})
 	})
+}
+
+// takeNotes returns a record of the notes, if they have changed.
+func (d *Delivery) takeNotes() (records []weir.Message) {
+	s := &d.stores
+	if s.unnoted && d.cfg.ParkDir != "" {
+		clear(s.notes.Overtakers)
+		for _, l := range d.quarantines() {
+			s.notes.Overtakers[l.partition.number] = l.overtakers
+		}
+		records = append(records, packNotes(s.notes))
+	}
+	s.unnoted = false
+	return records
 }
 
 // saves takes from the lanes what there is room to park.
@@ -87,8 +107,13 @@ func (d *Delivery) saves(now time.Time) (changes []change) {
 	}
 	s.saveDue, s.savedEpoch, s.full = now.Add(saveEvery), d.pace.epoch, false
 	for l := range s.unsaved {
+		wasParked := l.isParked()
 		if taken := d.shelve(l, now); len(taken) > 0 {
-			changes = append(changes, change{lane: l, shelf: shelfOf(l), add: taken, progress: l.partition.progress})
+			kept := d.keep(l.partition, taken)
+			if !wasParked {
+				l.kept = slices.Clone(kept[:min(len(kept), len(l.front))])
+			}
+			changes = append(changes, change{lane: l, shelf: shelfOf(l), add: taken, kept: kept, progress: l.partition.progress})
 		}
 	}
 	if s.full {
@@ -186,7 +211,7 @@ func (d *Delivery) stored(letters []letter, changes []change) {
 			d.markDone(c.progress, c.add)
 		}
 		if len(c.loaded) > 0 {
-			l.front, s.loaded = c.loaded, s.loaded.Add(weir.SizeOf(c.loaded))
+			l.front, l.kept, s.loaded = c.loaded, c.kept, s.loaded.Add(weir.SizeOf(c.loaded))
 		}
 		if c.finished.Count == 0 {
 			continue

@@ -107,19 +107,6 @@ func TestAStoreTooSmallForOneMessageOnlyPushesBack(t *testing.T) {
 	})
 }
 
-func TestDuplicatesAmongParkedMessagesReachTheSource(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		src, dst := newSource(), &recorder{judge: failKeys("c", errServer)}
-		start(t, src, dst, keyed(t))
-		src.feedKeys("ca")
-		time.Sleep(time.Minute)
-		dst.set(failKeys("c", weir.ErrDuplicate))
-		time.Sleep(time.Minute)
-		equal(t, "duplicates", src.duplicateCount(), 1)
-	})
-}
-
 func TestSkipDoesNotWaitForTheSinksPause(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

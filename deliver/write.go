@@ -57,7 +57,6 @@ func (d *Delivery) startWrites(now time.Time) {
 		w := d.gather(from, most, now)
 		w.permit, w.lessor, w.began, w.epoch, w.stuck = permit, d.lessor, now, d.pace.epoch, stuck
 		d.pace.begin(w)
-		d.doubt.begin(w)
 		var ctx context.Context
 		ctx, w.cancel = context.WithTimeout(d.finishing, d.cfg.Timeout)
 		d.writes[w] = struct{}{}

@@ -3,9 +3,9 @@ package journal
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"syscall"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"

@@ -16,8 +16,9 @@ var readerName = regexp.MustCompile(`^[a-z0-9_-][a-z0-9_.-]{0,127}$`)
 
 // A place is a named reader's standing in the journal, whether or not it is open.
 type place struct {
-	saving sync.Mutex // orders changes to mark; guards cell
-	cell   *cell[mark]
+	saving     sync.Mutex // orders changes to mark; guards cell and duplicates
+	cell       *cell[mark]
+	duplicates duplicates
 
 	// Guarded by Journal.mu.
 	mark    mark    // as last saved
@@ -46,10 +47,11 @@ func (p *place) restart() {
 	if p.revoked != nil {
 		close(p.revoked)
 	}
+	p.duplicates = duplicates{}
 	p.hold, p.fetched, p.gaps, p.revoked = p.mark.Next, p.mark.Next, nil, make(chan struct{})
 }
 
-func (p *place) lease() weir.Lease { return weir.Lease{Revoked: p.revoked} }
+func (p *place) lease() weir.Lease { return weir.Lease{Revoked: p.revoked, Furthest: p.mark.Furthest} }
 
 func (p *place) closeFile() {
 	p.saving.Lock()

@@ -123,10 +123,11 @@ func (r *reader) Commit(_ context.Context, progress weir.Progress) error {
 	if err != nil || stale {
 		return err
 	}
-	m.advance(progress, evicted, j.lost)
+	m.advance(progress, p.duplicates, evicted, j.lost)
 	if err := p.cell.save(m); err != nil {
 		return err
 	}
+	p.duplicates.forget(progress.Next)
 
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -169,10 +169,33 @@ func TestAReplayIsCountedApart(t *testing.T) {
 	j := openOn(t, disktest.New(), Config{})
 	fill(t, j, 1, 10, 10)
 	r := must(j.Reader("r"))
-	for range 2 {
+	for _, progress := range []weir.Progress{
+		{Next: 4, Beyond: []uint64{1<<6 | 1<<7}, Duplicates: []uint64{1, 6}},
+		{Next: 10, Duplicates: []uint64{1, 5, 6}},
+	} {
 		check(t, r.SeekOffset(t.Context(), 0, 0))
 		must(r.Fetch(t.Context(), everything))
-		check(t, r.Commit(t.Context(), weir.Progress{Next: 10, Duplicates: 3}))
+		check(t, r.Commit(t.Context(), progress))
 	}
-	equal(t, "stats", j.Stats().Readers["r"], ReaderStats{Position: 10, Done: 10, Duplicates: 3, Replayed: 10})
+	equal(t, "stats", j.Stats().Readers["r"], ReaderStats{Position: 10, Done: 10, Duplicates: 3, Replayed: 4})
+}
+
+func TestADuplicateThatIsDoneOutOfOrderIsCountedOnce(t *testing.T) {
+	for _, reopen := range []bool{false, true} {
+		j := openOn(t, disktest.New(), Config{})
+		fill(t, j, 1, 100, 10)
+		r := must(j.Reader("r"))
+		must(r.Fetch(t.Context(), everything))
+		check(t, r.Commit(t.Context(), weir.Progress{Next: 63, Beyond: []uint64{0, 1<<36 - 1}, Duplicates: []uint64{62, 64, 99}}))
+		last := weir.Progress{Next: 100}
+		if reopen {
+			check(t, r.Close())
+			r = must(j.Reader("r"))
+			for _, m := range must(r.Fetch(t.Context(), everything)).Messages[1:] {
+				last.Duplicates = append(last.Duplicates, m.Offset)
+			}
+		}
+		check(t, r.Commit(t.Context(), last))
+		equal(t, "stats", j.Stats().Readers["r"], ReaderStats{Position: 100, Done: 100, Duplicates: 3})
+	}
 }

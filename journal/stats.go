@@ -45,7 +45,8 @@ type ReaderStats struct {
 	// Skipped was gone before the reader was made, was passed by a seek, or was
 	// given up by a repair.
 	Skipped uint64
-	// Duplicates is the part of Done that commits have reported as such.
+	// Duplicates is the part of Done that commits have reported as such. A replay
+	// neither adds to it nor takes from it.
 	Duplicates uint64
 	// Replayed was done, and made backlog again by a seek.
 	Replayed uint64

@@ -126,9 +126,6 @@ func (g *rig) layOut() {
 
 	s = g.addStream(first, "ids", "id: id, "+keyed, g.sqlite, postgres, mysql, g.api, g.file)
 	g.addSender(s, overHTTP(http.address, s.name)).repeats = true
-	for _, k := range s.sinks {
-		k.unreplayed = !k.promise.ByKey // These keep an exact count of duplicates, which a replay would not.
-	}
 
 	if g.kafka != nil {
 		s = g.addStream(first, "shared", "key: key, buffer: {partitions: 3, max_size: 8MiB, retain: 1s, "+g.kafkaKeys("shared")+"}", g.sqlite, postgres, g.api)

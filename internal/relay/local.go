@@ -88,10 +88,10 @@ func (b *localBuffer) reviewFormerSinks(s *stream, log *slog.Logger) (err error)
 		if k == nil || k.delivery != nil {
 			continue
 		}
-		if k.leftParked, err = deliver.CountParked(parkDir(b.dir, k.name)); err != nil {
+		if k.leftParked, err = deliver.ReadParked(parkDir(b.dir, k.name)); err != nil {
 			return err
 		}
-		if backlog := reader.Backlog + uint64(k.leftParked); backlog > 0 {
+		if backlog := reader.Backlog + uint64(k.leftParked.Parked.Count); backlog > 0 {
 			log.Warn("sink is "+formerSinkAdvice(s.name, name), "stream", s.name, "sink", name, "backlog", backlog)
 			continue
 		}
@@ -122,8 +122,8 @@ func checkNothingLeft(dir string, cfg config.Stream) (err error) {
 	var left uint64
 	for _, name := range append(slices.Compact(names), "") {
 		_, deadErr := b.deadLetters(name)
-		parked, parkedErr := deliver.CountParked(parkDir(dir, name))
-		left += b.Stats().Readers[name].Backlog + b.dead[name].stats().held + uint64(parked)
+		parked, parkedErr := deliver.ReadParked(parkDir(dir, name))
+		left += b.Stats().Readers[name].Backlog + b.dead[name].stats().held + uint64(parked.Parked.Count)
 		err = errors.Join(err, deadErr, parkedErr)
 	}
 	if err == nil && left > 0 {
@@ -236,7 +236,7 @@ func accountFor(reader journal.ReaderStats, dead deadStats, delivery deliver.Sta
 		out.Delivered -= n
 		return n
 	}
-	out.Parked, out.Dead, out.Duplicate = take(uint64(delivery.Parked.Count)), take(dead.held), take(reader.Duplicates+dead.duplicates)
+	out.Parked, out.Dead, out.Duplicate = take(uint64(delivery.Parked.Count)), take(dead.held), take(reader.Duplicates+delivery.ParkedDuplicates+dead.duplicates)
 	out.Dropped, out.Backlog = reader.Dropped+take(dead.purged), reader.Backlog+out.Parked
 	out.Skipped += take(delivery.ParkedLost)
 	return out

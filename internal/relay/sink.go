@@ -27,7 +27,7 @@ type sink struct {
 	table       sqltable.Sink  // the destination, if it is SQL
 	dedup       *deliver.Dedup // the destination, if it needs one
 	invalidator *invalidator   // if it is Redis
-	leftParked  int            // by a former sink
+	leftParked  deliver.Stats  // by a former sink
 
 	rate  meter
 	state string // as last logged

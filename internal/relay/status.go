@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
 	"github.com/weirflow/weir/wire"
@@ -36,7 +35,9 @@ func (s *stream) status() api.StreamStatus {
 		if k.delivery != nil {
 			deliveries[name] = k.delivery.Stats()
 		} else {
-			deliveries[name] = deliver.Stats{State: deliver.Down, Cause: errors.New(formerSinkAdvice(s.name, name)), Parked: weir.Size{Count: k.leftParked}}
+			left := k.leftParked
+			left.State, left.Cause = deliver.Down, errors.New(formerSinkAdvice(s.name, name))
+			deliveries[name] = left
 		}
 	}
 	status := s.buffer.account(s.sinks, deliveries)

@@ -115,7 +115,7 @@ func TestFinal(t *testing.T) {
 	}{
 		{Promise{SQL: true}, SinkCounts{Delivered: 2, Duplicate: 1, Dead: 2}, false},
 		{Promise{SQL: true}, SinkCounts{Delivered: 3, Dead: 2}, true},
-		{Promise{ByKey: true}, SinkCounts{Delivered: 4, Duplicate: 1}, false},
+		{Promise{ByKey: true}, SinkCounts{Delivered: 4, Duplicate: 1}, true},
 		{Promise{ByKey: true}, SinkCounts{Delivered: 4, Duplicate: 2}, true},
 		{Promise{}, SinkCounts{Delivered: 3, Duplicate: 2}, false},
 		{Promise{}, SinkCounts{Delivered: 2, Duplicate: 2, Backlog: 1}, true},

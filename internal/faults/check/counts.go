@@ -45,9 +45,6 @@ func (c Counts) Final(sink string, d Destination, record []Event) []Finding {
 		}
 	}
 	got, known := c.Sinks[sink]
-	if d.ByKey && want.Duplicate > 0 { // Of keys that may have been parked, only the sum is promised.
-		want.Delivered, want.Duplicate = want.Delivered+want.Duplicate-got.Duplicate, got.Duplicate
-	}
 	if d.Restores {
 		want.Dead = len(d.Dead)
 		want.Delivered = max(want.Delivered, c.Accepted-want.Dead)

@@ -1,0 +1,60 @@
+package deliver
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/weirflow/weir"
+)
+
+// A crash or a replay brings a message again, and a duplicate is to be counted once. So
+// each offset has one keeper, which counts it in the write that makes it done for good:
+// the parking store if it was parked before any commit had passed it, and else the source.
+
+// offsets is a set: word i has those from i×64 on.
+type offsets map[uint64]uint64
+
+func (s offsets) has(offset uint64) bool { return s[offset/64]>>(offset%64)&1 == 1 }
+func (s offsets) add(offset uint64)      { s[offset/64] |= 1 << (offset % 64) }
+
+// hasKeeper reports whether an earlier copy of a fetched message answers for it.
+func (d *Delivery) hasKeeper(p *partition, offset uint64) bool {
+	return offset < p.progress.lease.Furthest || d.stores.notes.Parked[p.number].has(offset)
+}
+
+// keep makes the store the keeper of those messages on their way there that have
+// none, and returns their offsets in order.
+func (d *Delivery) keep(p *partition, msgs []weir.Message) (kept []uint64) {
+	s := &d.stores
+	if s.notes.Parked[p.number] == nil {
+		s.notes.Parked[p.number] = offsets{}
+	}
+	for i := range msgs {
+		if offset := msgs[i].Offset; !d.hasKeeper(p, offset) {
+			s.notes.Parked[p.number].add(offset)
+			kept, s.unnoted = append(kept, offset), true
+		}
+	}
+	return kept
+}
+
+// forgetParked is for after a commit, when [weir.Lease.Furthest] can tell what it passed.
+func (d *Delivery) forgetParked(committed weir.Progress) {
+	if committed.Lease.Held() {
+		maps.DeleteFunc(d.stores.notes.Parked[committed.Lease.Partition], func(word, _ uint64) bool { return word < committed.Next/64 })
+	}
+}
+
+// countDuplicate is for a message that is about to be settled.
+func (d *Delivery) countDuplicate(l *lane, offset uint64) {
+	d.counts.Duplicates++
+	if !l.isParked() {
+		if p := l.partition; !d.hasKeeper(p, offset) {
+			p.progress.duplicates = append(p.progress.duplicates, offset)
+		}
+	} else if i := slices.Index(l.kept, offset); i >= 0 {
+		l.kept = slices.Delete(l.kept, i, i+1)
+		d.stores.notes.Duplicates++
+		d.stores.unnoted = true
+	}
+}
