@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"fmt"
+	"math"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/weirflow/weir/internal/config"
 	. "github.com/weirflow/weir/internal/testenv"
 	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/queue"
 )
 
@@ -43,13 +45,14 @@ streams:
 	t.Setenv("SECRET", "a: b # ${c}\n")
 	t.Setenv("DIR", "x")
 	buffer := journal.Config{MaxBytes: 3 << 29, Overflow: queue.DropOldest, Retain: time.Nanosecond}
+	eagerly := limit.Backoff{Max: time.Second}
 	want := config.Config{Listen: "0.0.0.0:80", Data: "./weir-data", Memory: 1 << 20, Token: "a: b # ${c}", OTLP: config.OTLP{Stream: "otlp"}, Streams: map[string]config.Stream{
 		"bare": {Sinks: map[string]config.Sink{}},
 		"404":  {Sinks: map[string]config.Sink{}},
 		"copy": {Buffer: buffer, Sinks: map[string]config.Sink{}},
 		"orders": {Buffer: buffer, Sinks: map[string]config.Sink{
-			"db":  {Type: config.SQLite, Path: Must(filepath.Abs("x/a.db")), SQL: sqltable.Config{Table: "0123"}},
-			"out": {Type: config.Stdout},
+			"db":  {Type: config.SQLite, Path: Must(filepath.Abs("x/a.db")), SQL: sqltable.Config{Table: "0123"}, Delivery: deliver.Config{Backoff: eagerly}},
+			"out": {Type: config.Stdout, Delivery: deliver.Config{Backoff: eagerly, Timeout: math.MaxInt64 / 2}},
 		}},
 	}}
 	windows := strings.ReplaceAll(text, "\n", "\r\n")

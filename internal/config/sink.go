@@ -2,10 +2,13 @@ package config
 
 import (
 	"crypto/tls"
+	"math"
 	"net/url"
 	"path/filepath"
 	"strings"
+	"time"
 
+	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/kafka"
 	"github.com/weirflow/weir/connect/rabbitmq"
 	"github.com/weirflow/weir/connect/redis"
@@ -13,6 +16,7 @@ import (
 	"github.com/weirflow/weir/connect/webhook"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/wire"
 )
 
@@ -101,6 +105,26 @@ var sinkKeys = map[SinkType]keys{
 	Weir:     {"url", remoteKeys + "tls token stream"},
 }
 
+// Trying a local file again costs nobody anything, and a write to one that is given up on
+// may yet land, and be repeated.
+var (
+	eagerly = limit.Backoff{Max: time.Second}
+	toFile  = deliver.Config{Backoff: eagerly, Timeout: math.MaxInt64 / 2}
+)
+
+// deliveries has the defaults that depend on a sink's type.
+var deliveries = map[SinkType]deliver.Config{
+	File:   toFile,
+	Stdout: toFile,
+	SQLite: {Backoff: eagerly},
+	MySQL:  {Concurrency: sqltable.DefaultConnections},
+	// Rows are cheap by COPY, and a transaction is not.
+	Postgres: {Concurrency: sqltable.DefaultConnections, Batch: weir.Size{Count: 5000}},
+}
+
+// DefaultSink returns the sink of a stream that is given none.
+func DefaultSink() Sink { return Sink{Type: SQLite, Delivery: deliveries[SQLite]} }
+
 func (c *checker) sink(name string, sink typed[sinkFields], stream Stream) (s Sink) {
 	text := sink.fields
 	if s.Type = typeOf(c, "sink", name, text.Type, sink.present, sinkKeys); s.Type == "" {
@@ -113,9 +137,7 @@ func (c *checker) sink(name string, sink typed[sinkFields], stream Stream) (s Si
 	}
 	c.paths[s.Path] = s.Type
 
-	if s.Type == Postgres || s.Type == MySQL {
-		s.Delivery.Concurrency = sqltable.DefaultConnections
-	}
+	s.Delivery = deliveries[s.Type]
 	// The others take one write at a time, and stream order keeps key order too.
 	// A truncate or a reset belongs to every key of its table, and must not be overtaken.
 	if tables, _ := stream.followed(); sinkKeys[s.Type].has("order") && stream.Key != "" && len(tables) == 0 {

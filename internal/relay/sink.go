@@ -1,9 +1,7 @@
 package relay
 
 import (
-	"cmp"
 	"context"
-	"math"
 	"path/filepath"
 	"time"
 
@@ -68,15 +66,6 @@ func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sin
 	d.Name, d.DeadLetters, d.Grace = k.name, k.dead, 2*time.Second
 	r.memory.allot(&d, stream)
 	s.buffer.suit(&d)
-	switch cfg.Type {
-	case config.Stdout, config.File:
-		d.Timeout = math.MaxInt64 / 2 // A local write that is given up on may yet land, and be repeated.
-		fallthrough
-	case config.SQLite:
-		d.Backoff.Max = time.Second // Trying again costs nobody anything.
-	case config.Postgres:
-		d.Batch.Count = cmp.Or(d.Batch.Count, 5000) // Rows are cheap by COPY, and a transaction is not.
-	}
 	k.settings = d
 	if k.delivery, err = deliver.New(k.reader, k.destination, d); err != nil {
 		return err

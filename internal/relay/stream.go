@@ -115,7 +115,7 @@ func (r *Relay) assemble(s *stream, cfg config.Stream) (err error) {
 
 func sinksOf(cfg config.Stream) map[string]config.Sink {
 	if len(cfg.Sinks) == 0 {
-		return map[string]config.Sink{defaultSink: {Type: config.SQLite}}
+		return map[string]config.Sink{defaultSink: config.DefaultSink()}
 	}
 	return cfg.Sinks
 }
