@@ -12,12 +12,19 @@ type statements struct {
 	// claim inserts records in order, and counts a repeat on each that is there
 	// already. Find, with add if there is one, returns those.
 	claim func(consumer string, expires int64, records []record) (add, find statement)
-	// prune takes a time and a limit.
-	prune string
-	// mark, if set, makes a savepoint. It is for a database that goes on after it
-	// has rolled a transaction back. The others look for it: SQLite before a
-	// neighbour's statements commit by themselves, MySQL before COMMIT succeeds.
+	// horizon takes a consumer and two ids, and returns the last id between them.
+	horizon string
+	// prune takes a time and a limit, and returns expired records. If it does not
+	// delete them, forget does.
+	prune, forget string
+
+	// A handler can end the transaction, by a commit or by hiding an error. So mark
+	// makes something that ends with it, and the others look for that: SQLite before
+	// a neighbour's statements commit by themselves, the rest before COMMIT succeeds.
 	mark, afterHandler, beforeCommit string
+	// confirm is for a database that cannot refuse a handler's commit. Its records are
+	// unconfirmed until their handlers have all run.
+	confirm string
 }
 
 type statement struct {
@@ -25,7 +32,26 @@ type statement struct {
 	args []any
 }
 
-const createFormat = `CREATE TABLE IF NOT EXISTS weir_inbox_format (version int PRIMARY KEY)`
+// forRecords ends sql with a test for being one of a consumer's records.
+func forRecords(sql, consumer string, records []record) statement {
+	s := statement{sql + ` consumer = ? AND id IN (` + list("?", len(records)) + `)`, []any{consumer}}
+	for _, r := range records {
+		s.args = append(s.args, r.id)
+	}
+	return s
+}
+
+func list(item string, n int) string { return strings.Repeat(","+item, n)[1:] }
+
+const (
+	createFormat = `CREATE TABLE IF NOT EXISTS weir_inbox_format (version int PRIMARY KEY)`
+
+	lastBetween = `SELECT id FROM weir_inbox WHERE consumer = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1`
+	expired     = `SELECT consumer, id, message FROM weir_inbox WHERE expires < ? ORDER BY expires LIMIT ?`
+	forget      = `DELETE FROM weir_inbox WHERE`
+	confirm     = `UPDATE weir_inbox SET repeats = 0 WHERE repeats = -1 AND`
+	countRepeat = `repeats = CASE WHEN repeats < 0 THEN -2 ELSE repeats + 1 END`
+)
 
 var dialects = map[Dialect]*statements{
 	Postgres: {
@@ -40,9 +66,12 @@ var dialects = map[Dialect]*statements{
 			END IF; END $$`,
 			createFormat, `INSERT INTO weir_inbox_format VALUES (1) ON CONFLICT DO NOTHING`,
 		},
-		claim: claimInPostgres,
+		claim:   claimInPostgres,
+		horizon: `SELECT id FROM weir_inbox WHERE consumer = $1 AND id BETWEEN $2 AND $3 ORDER BY id DESC LIMIT 1`,
 		prune: `DELETE FROM weir_inbox WHERE ctid = ANY (ARRAY (
-			SELECT ctid FROM weir_inbox WHERE expires < $1 ORDER BY expires LIMIT $2 FOR UPDATE SKIP LOCKED))`,
+			SELECT ctid FROM weir_inbox WHERE expires < $1 ORDER BY expires LIMIT $2 FOR UPDATE SKIP LOCKED)) RETURNING consumer, id, message`,
+		// A commit runs the query of a held cursor, and this one fails.
+		mark: `DECLARE weir_inbox CURSOR WITH HOLD FOR SELECT current_setting('an inbox handler must not commit')`, beforeCommit: `CLOSE weir_inbox`,
 	},
 	MySQL: {
 		create: []string{
@@ -50,10 +79,9 @@ var dialects = map[Dialect]*statements{
 				consumer VARBINARY(192), id VARBINARY(130), message VARBINARY(64) NOT NULL, PRIMARY KEY (consumer, id), KEY (expires)) ENGINE = InnoDB`,
 			createFormat, `INSERT IGNORE INTO weir_inbox_format VALUES (1)`,
 		},
-		claim: claimByValues(`ON DUPLICATE KEY UPDATE repeats = repeats + 1, expires = greatest(expires, VALUES(expires))`),
-		prune: `DELETE i FROM (SELECT consumer, id FROM weir_inbox WHERE expires < ? ORDER BY expires LIMIT ? FOR UPDATE SKIP LOCKED) old
-			STRAIGHT_JOIN weir_inbox i ON i.consumer = old.consumer AND i.id = old.id`,
-		mark: `SAVEPOINT weir_inbox`, beforeCommit: `RELEASE SAVEPOINT weir_inbox`,
+		claim:   claimByValues(`ON DUPLICATE KEY UPDATE ` + countRepeat + `, expires = greatest(expires, VALUES(expires))`),
+		horizon: lastBetween, prune: expired + ` FOR UPDATE SKIP LOCKED`, forget: forget,
+		mark: `SAVEPOINT weir_inbox`, beforeCommit: `RELEASE SAVEPOINT weir_inbox`, confirm: confirm,
 	},
 	SQLite: {
 		create: []string{
@@ -62,9 +90,9 @@ var dialects = map[Dialect]*statements{
 			`CREATE INDEX IF NOT EXISTS weir_inbox_expires ON weir_inbox (expires)`,
 			createFormat, `INSERT OR IGNORE INTO weir_inbox_format VALUES (1)`,
 		},
-		claim: claimByValues(`ON CONFLICT (consumer, id) DO UPDATE SET repeats = repeats + 1, expires = max(expires, excluded.expires)`),
-		prune: `DELETE FROM weir_inbox WHERE (consumer, id) IN (SELECT consumer, id FROM weir_inbox WHERE expires < ? ORDER BY expires LIMIT ?)`,
-		mark:  `SAVEPOINT weir_inbox`, afterHandler: `RELEASE weir_inbox; SAVEPOINT weir_inbox`,
+		claim:   claimByValues(`ON CONFLICT (consumer, id) DO UPDATE SET ` + countRepeat + `, expires = max(expires, excluded.expires)`),
+		horizon: lastBetween, prune: expired, forget: forget,
+		mark: `SAVEPOINT weir_inbox`, afterHandler: `RELEASE weir_inbox; SAVEPOINT weir_inbox`, confirm: confirm,
 	},
 }
 
@@ -80,19 +108,16 @@ func claimInPostgres(consumer string, expires int64, records []record) (add, fin
 			SELECT $1::text, $2::bigint, unnest(string_to_array($3, ',')), unnest(string_to_array($4, ',')), unnest(string_to_array($5, ','))::bigint
 			ON CONFLICT (consumer, id) DO UPDATE SET repeats = i.repeats + 1, expires = greatest(i.expires, excluded.expires)
 			RETURNING id, message, digest, repeats)
-		SELECT id, message, digest FROM claimed WHERE repeats > 0`,
+		SELECT id, message, digest, repeats FROM claimed WHERE repeats > 0`,
 		[]any{consumer, expires, strings.Join(ids, ","), strings.Join(messages, ","), strings.Join(digests, ",")}}
 }
 
 func claimByValues(onConflict string) func(string, int64, []record) (add, find statement) {
 	return func(consumer string, expires int64, records []record) (add, find statement) {
-		list := func(item string) string { return strings.Repeat(","+item, len(records))[1:] }
-		add.sql = `INSERT INTO weir_inbox (consumer, expires, id, message, digest) VALUES ` + list("(?,?,?,?,?)") + " " + onConflict
-		find.sql = `SELECT id, message, digest FROM weir_inbox WHERE consumer = ? AND repeats > 0 AND id IN (` + list("?") + `)`
-		find.args = []any{consumer}
+		add.sql = `INSERT INTO weir_inbox (consumer, expires, id, message, digest, repeats) VALUES ` + list("(?,?,?,?,?,?)", len(records)) + " " + onConflict
 		for _, r := range records {
-			add.args, find.args = append(add.args, consumer, expires, r.id, r.message, r.digest), append(find.args, r.id)
+			add.args = append(add.args, consumer, expires, r.id, r.message, r.digest, r.repeats)
 		}
-		return add, find
+		return add, forRecords(`SELECT id, message, digest, repeats FROM weir_inbox WHERE repeats <> -1 AND`, consumer, records)
 	}
 }

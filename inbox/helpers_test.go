@@ -103,6 +103,8 @@ func newInbox[T any](f *fixture, db inbox.Database[T], cfg config, exec func(con
 			panic("panicked")
 		case "sql":
 			return exec(ctx, tx, `INSERT INTO effects VALUES (NULL)`)
+		case "commit":
+			return exec(ctx, tx, `COMMIT`)
 		case "hide":
 			_ = exec(ctx, tx, f.fatal)
 		}

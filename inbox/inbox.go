@@ -51,7 +51,7 @@ type Config[T any] struct {
 	Unordered bool
 
 	// Window is how long an id is remembered after it was last seen. The default
-	// is 7 days.
+	// is 7 days. A message of a log that is replayed after that is rejected.
 	Window time.Duration
 }
 

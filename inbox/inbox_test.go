@@ -26,6 +26,8 @@ func TestInbox(t *testing.T) {
 		"key order":        keyOrder,
 		"everything fails": everythingFails,
 		"hidden error":     hiddenError,
+		"early commit":     earlyCommit,
+		"old replay":       oldReplay,
 		"after commit":     afterCommit,
 		"window":           window,
 		"tables":           tables,
@@ -127,13 +129,46 @@ func afterCommit(f *fixture) {
 }
 
 func window(f *fixture) {
-	Write(f, f.inbox(config{Consumer: "gone"}), Messages(0, slices.Repeat([]string{"1"}, 600)...), "ok")
+	Write(f, f.inbox(config{Consumer: "gone"}), Messages(0, slices.Repeat([]string{"1"}, 800)...), "ok")
 	Write(f, f.inbox(config{}), Messages(0, "a=2", "b=3"), "ok")
 	f.Exec(f, `UPDATE weir_inbox SET expires = expires - 7*24*3600 - 2`)
 	in := f.inbox(config{})
 	Write(f, in, Messages(2, "a=2"), "[duplicate]") // Seeing it again renews it.
 	Write(f, in, Messages(3, "c=4"), "ok")
-	Equal(f, "records", f.Rows(f, `SELECT id FROM weir_inbox ORDER BY id`), []string{"e:a", "e:c"})
+	Equal(f, "records", f.Rows(f, `SELECT id FROM weir_inbox WHERE consumer = 'c' AND id LIKE 'e:%' ORDER BY id`), []string{"e:a", "e:c"})
+	Equal(f, "expired", f.Rows(f, `SELECT id FROM weir_inbox WHERE id NOT LIKE '_:%'`), nil)
+}
+
+// oldReplay comes after another consumer has pruned its records, and again after
+// their horizon has expired in its turn.
+func oldReplay(f *fixture) {
+	msgs := Messages(0, "1", "a=2", "a=2", "3")
+	Write(f, f.inbox(config{}), msgs[:3], "[ok ok duplicate]")
+	for round := range 2 {
+		f.Exec(f, `UPDATE weir_inbox SET expires = 0`)
+		Write(f, f.inbox(config{Consumer: "other"}), Messages(round, "0"), "ok")
+		Contains(f, Write(f, f.inbox(config{}), msgs[:3], "[rejected rejected rejected]"), "older than the window")
+	}
+	backlog := Messages(0, "4") // As old, but of another log.
+	backlog[0].ID.Partition++
+	Write(f, f.inbox(config{}), append(backlog, msgs[2:]...), "[ok rejected ok]")
+	f.wantEffects(0, 0, 1, 2, 3, 4)
+}
+
+// earlyCommit has a handler commit the records of messages that have yet to be handled.
+func earlyCommit(f *fixture) {
+	in, msgs := f.inbox(config{Unordered: true}), Messages(0, "1 commit", "2 fail", "3")
+	if f.sample == "postgres" { // It refuses the commit.
+		Contains(f, Write(f, in, msgs, "[outage outage ok]"), "must not commit")
+		f.wantEffects(3)
+		return
+	}
+	Write(f, in, msgs, "[outage outage outage]")
+	Contains(f, Write(f, in, msgs, "[outage outage outage]"), "not known whether")
+	f.wantEffects(1)
+	f.Exec(f, `UPDATE weir_inbox SET repeats = 0 WHERE id = '`+msgs[0].ID.String()+`'`, `DELETE FROM weir_inbox WHERE repeats < 0`)
+	Write(f, in, msgs, "[ok outage ok]")
+	f.wantEffects(1, 3)
 }
 
 func tables(f *fixture) {

@@ -10,13 +10,7 @@ import (
 	"time"
 )
 
-const (
-	formatVersion = 1
-
-	pruneEvery = time.Minute
-	// pruneLimit is more than a transaction adds, so that pruning catches up.
-	pruneLimit = 2 * maxShared
-)
+const formatVersion = 1
 
 // A store is one consumer's records.
 type store[T any] struct {
@@ -33,41 +27,56 @@ func newStore[T any](db Database[T], consumer string, window time.Duration) *sto
 	return &store[T]{db: db, sql: dialects[db.Dialect()], consumer: url.QueryEscape(consumer), window: window}
 }
 
-// claim begins a transaction that holds the ids of records, each for the first
-// record that has it. It returns the records that held some of them before, and
-// waits for any that another transaction has yet to commit.
-func (s *store[T]) claim(ctx context.Context, records []record) (_ Tx[T], known map[string]record, err error) {
+// A claim is a transaction that holds the ids of some records.
+type claim[T any] struct {
+	Tx[T]
+	records []record
+	expires int64
+	// known has the records that held some of the ids before.
+	known    map[string]record
+	horizons horizons
+}
+
+// claim takes each id for the first record that has it. It waits for any that another
+// transaction has yet to commit.
+func (s *store[T]) claim(ctx context.Context, records []record) (_ *claim[T], err error) {
 	defer func() { s.ready.Store(err == nil) }()
 	if !s.ready.Load() {
 		if err := s.prepare(ctx); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
+	}
+	now := time.Now()
+	c := &claim[T]{records: records, expires: now.Add(s.window).Unix() + 1}
+	if c.Tx, err = s.db.Begin(ctx); err != nil {
+		return nil, err
+	}
+	if c.known, err = s.insert(ctx, c, s.consumer, records, c.expires); err == nil {
+		c.horizons, err = s.horizons(ctx, c, records)
+	}
+	if err == nil {
+		err = s.pruneIfDue(ctx, c, now)
+	}
+	if err == nil {
+		_, err = c.Exec(ctx, s.sql.mark)
+	}
+	if err != nil {
+		_ = c.Rollback(ctx) // The first error says more.
+		return nil, err
+	}
+	return c, nil
+}
+
+func (s *store[T]) insert(ctx context.Context, tx Tx[T], consumer string, records []record, expires int64) (map[string]record, error) {
+	if len(records) == 0 {
+		return nil, nil
 	}
 	// Taking ids in one order keeps two claims from waiting for each other.
 	records = slices.Clone(records)
 	slices.SortStableFunc(records, func(a, b record) int { return strings.Compare(a.id, b.id) })
 	records = slices.CompactFunc(records, func(a, b record) bool { return a.id == b.id })
 
-	tx, err := s.db.Begin(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	now := time.Now()
-	if known, err = s.insert(ctx, tx, records, now.Add(s.window).Unix()+1); err == nil {
-		err = s.pruneIfDue(ctx, tx, now)
-	}
-	if err == nil && s.sql.mark != "" {
-		_, err = tx.Exec(ctx, s.sql.mark)
-	}
-	if err != nil {
-		_ = tx.Rollback(ctx) // The first error says more.
-		return nil, nil, err
-	}
-	return tx, known, nil
-}
-
-func (s *store[T]) insert(ctx context.Context, tx Tx[T], records []record, expires int64) (map[string]record, error) {
-	add, find := s.sql.claim(s.consumer, expires, records)
+	add, find := s.sql.claim(consumer, expires, records)
 	if add.sql != "" {
 		if _, err := tx.Exec(ctx, add.sql, add.args...); err != nil {
 			return nil, err
@@ -75,7 +84,7 @@ func (s *store[T]) insert(ctx context.Context, tx Tx[T], records []record, expir
 	}
 	var r record
 	known := make(map[string]record, len(records))
-	return known, tx.Query(ctx, find.sql, find.args, []any{&r.id, &r.message, &r.digest}, func() { known[r.id] = r })
+	return known, tx.Query(ctx, find.sql, find.args, []any{&r.id, &r.message, &r.digest, &r.repeats}, func() { known[r.id] = r })
 }
 
 // check runs a statement, if there is one, that fails unless the mark is still there.
@@ -84,7 +93,7 @@ func (s *store[T]) check(ctx context.Context, tx Tx[T], statement string) error 
 		return nil
 	}
 	if _, err := tx.Exec(ctx, statement); err != nil {
-		return fmt.Errorf("the transaction has ended, and a handler may have hidden the error: %w", err)
+		return fmt.Errorf("the transaction has ended, and a handler may have committed it or hidden an error: %w", err)
 	}
 	return nil
 }
@@ -93,23 +102,28 @@ func (s *store[T]) afterHandler(ctx context.Context, tx Tx[T]) error {
 	return s.check(ctx, tx, s.sql.afterHandler)
 }
 
-func (s *store[T]) commit(ctx context.Context, tx Tx[T]) error {
-	if err := s.check(ctx, tx, s.sql.beforeCommit); err != nil {
+// commit also takes note of the messages that repeated the ids of others.
+func (s *store[T]) commit(ctx context.Context, c *claim[T], repeats []record) error {
+	if err := s.check(ctx, c, s.sql.beforeCommit); err != nil {
 		return err
 	}
-	return tx.Commit(ctx)
+	// A note goes just before the record that its message depends on.
+	if _, err := s.insert(ctx, c, s.consumer, notes(repeatPrefix, repeats), c.expires-1); err != nil {
+		return err
+	}
+	if err := s.execFor(ctx, c, s.sql.confirm, s.consumer, c.records); err != nil {
+		return err
+	}
+	return c.Commit(ctx)
 }
 
-// pruneIfDue deletes expired records of any consumer.
-func (s *store[T]) pruneIfDue(ctx context.Context, tx Tx[T], now time.Time) error {
-	due := s.nextPrune.Load()
-	if now.Unix() < due || !s.nextPrune.CompareAndSwap(due, now.Add(pruneEvery).Unix()) {
+// execFor runs sql, if there is any, on a consumer's records.
+func (s *store[T]) execFor(ctx context.Context, tx Tx[T], sql, consumer string, records []record) error {
+	if sql == "" {
 		return nil
 	}
-	deleted, err := tx.Exec(ctx, s.sql.prune, now.Unix(), pruneLimit)
-	if deleted == pruneLimit {
-		s.nextPrune.Store(0)
-	}
+	statement := forRecords(sql, consumer, records)
+	_, err := tx.Exec(ctx, statement.sql, statement.args...)
 	return err
 }
 

@@ -13,7 +13,15 @@ import (
 // unreachable says that a transaction failed through no message's fault.
 const unreachable = -1
 
-var errTooSlow = errors.New("the handlers would not finish in time")
+var (
+	errTooSlow   = errors.New("the handlers would not finish in time")
+	errForgotten = errors.New("the message is older than the window in which ids are remembered, so it may have had its effect already")
+)
+
+func errUnconfirmed(r record) error {
+	return fmt.Errorf("inbox: a handler committed its transaction, so it is not known whether the message had its effect: "+
+		"in weir_inbox, set repeats to 0 for the id %s if it did, and else delete that row", r.id)
+}
 
 // transact tries a group of messages in one transaction, and settles them if it
 // commits. If not, sound is how many of the first are worth trying together: with
@@ -23,13 +31,14 @@ func (in *Inbox[T]) transact(ctx context.Context, b *batch, group []int) (sound 
 	for n, i := range group {
 		records[n] = newRecord(&b.msgs[i])
 	}
-	tx, known, err := in.store.claim(ctx, records)
+	tx, err := in.store.claim(ctx, records)
 	if err != nil {
 		return unreachable, err
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // If it fails, the connection is closed, to the same effect.
 
 	outcomes, seen := make([]error, len(group)), Stats{}
+	var repeats []record
 	checkpoint, limited := eighthOfTimeLeft(ctx)
 	for n, r := range records {
 		// A transaction that outlasts ctx achieves nothing, and neither would its retries.
@@ -38,13 +47,18 @@ func (in *Inbox[T]) transact(ctx context.Context, b *batch, group []int) (sound 
 			return n, errTooSlow
 		}
 		m := b.msgs[group[n]]
-		switch prior, repeat := known[r.id]; {
+		switch prior, repeat := tx.known[r.id]; {
+		case prior.repeats < 0:
+			return n, errUnconfirmed(r)
+		case !repeat && tx.horizons.hide(r):
+			return n, weir.Reject(errForgotten)
 		case !repeat:
 			if err := in.handle(ctx, tx, m); err != nil {
 				in.rollbacks.Add(1)
 				return n, err
 			}
-			known[r.id] = r
+			r.repeats = 0
+			tx.known[r.id] = r
 			seen.Handled++
 		case prior.message == r.message && (m.ID != weir.ID{}):
 			seen.Redelivered++
@@ -54,8 +68,11 @@ func (in *Inbox[T]) transact(ctx context.Context, b *batch, group []int) (sound 
 		default:
 			outcomes[n] = weir.Reject(fmt.Errorf("the id %.100q was handled before with another body", m.EventID))
 		}
+		if outcomes[n] != nil {
+			repeats = append(repeats, r)
+		}
 	}
-	if err := in.store.commit(ctx, tx); err != nil {
+	if err := in.store.commit(ctx, tx, repeats); err != nil {
 		// It may have gone through, or a deferred constraint may object to any one.
 		in.rollbacks.Add(1)
 		return len(group) / 2, fmt.Errorf("inbox: commit: %w", err)
