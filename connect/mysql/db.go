@@ -81,6 +81,7 @@ func parseURL(text string) (*mysql.Config, error) {
 		return nil, err
 	}
 	cfg.InterpolateParams = true // One round trip a statement, not three.
+	cfg.MultiStatements = true   // And one for all the updates of an upsert.
 	cfg.ClientFoundRows = true   // An UPDATE that changes nothing has still found its row.
 	cfg.MaxAllowedPacket = 0     // Ask the server.
 	cfg.RejectReadOnly = true    // After a failover, connect afresh to find the new primary.
@@ -103,13 +104,18 @@ func (db *DB) transact(ctx context.Context, work func(sqlsink.Tx) error) error {
 	if db.closed.Load() {
 		return weir.ErrClosed
 	}
+	conn, err := db.pool.Conn(ctx)
+	if err != nil {
+		return busyOrOutage(err)
+	}
+	defer conn.Close()
 	// At this level InnoDB locks no gaps, in which writers of other ids would meet.
-	t, err := db.pool.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	t, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 	if err != nil {
 		return busyOrOutage(err)
 	}
 	defer t.Rollback() //nolint:errcheck // If it fails, the connection is closed, to the same effect.
-	if err = work(tx{ctx, t, db.database}); err == nil {
+	if err = work(tx{ctx, conn, t, db.database}); err == nil {
 		err = t.Commit()
 	}
 	return classify(err)

@@ -139,6 +139,17 @@ func TestOnAServer(t *testing.T) {
 		Equal(t, "rows", d.Rows(t, `SELECT count(*) FROM events`), []string{"3"})
 	})
 
+	run("updates of more than a packet", func(t *testing.T, d Database) {
+		d.Exec(t, `CREATE TABLE t (id int PRIMARY KEY, s longtext) ENGINE = InnoDB`, `INSERT INTO t VALUES (1, ''), (3, '')`, `SET GLOBAL max_binlog_cache_size = 1 << 30`)
+		defer d.Exec(t, `SET GLOBAL max_binlog_cache_size = 2 << 20`)
+		var events []string
+		for id := range 4 {
+			events = append(events, fmt.Sprintf(`%d={"id":%[1]d,"s":"';%s"}`, id, strings.Repeat("x", 600_000)))
+		}
+		Write(t, newSink(t, d.URL, sqltable.Config{Table: "t", Upsert: true, IDPath: "id"}), Messages(0, events...), "ok")
+		Equal(t, "rows", d.Rows(t, `SELECT count(*), min(length(s)) FROM t`), []string{"4|600002"})
+	})
+
 	run("server's state", func(t *testing.T, d Database) {
 		err := Write(t, newSink(t, strings.Replace(d.URL, Password, "hunter2", 1), sqltable.Config{}), Messages(0, `{}`), "outage")
 		Contains(t, err, "Access denied")

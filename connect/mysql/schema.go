@@ -11,21 +11,22 @@ const tableOptions = ` ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin
 
 var dialect = sqlsink.Dialect{
 	Quote:      quote,
-	QuoteTable: func(name string) string { return sqlsink.QuoteQualified(name, quote) },
 	TimeLayout: "2006-01-02 15:04:05.000", FineTimeLayout: "2006-01-02 15:04:05.000000",
 	ForShare: " LOCK IN SHARE MODE", ForUpdate: " FOR UPDATE", SkipLocked: " FOR UPDATE SKIP LOCKED",
 	ExactText: "CAST(CONVERT(%s USING utf8mb4) AS BINARY) = ?",
 	OrNothing: " ON DUPLICATE KEY UPDATE scope = scope",
 
-	CreateEvents: []string{`CREATE TABLE IF NOT EXISTS %s (
-		id VARCHAR(191) PRIMARY KEY, stream VARCHAR(64) NOT NULL, received_at DATETIME(3) NOT NULL, body LONGTEXT NOT NULL)` + tableOptions},
-	CreateLedger: []string{
-		`CREATE TABLE IF NOT EXISTS weir_ledger (
+	CreateEvents: func(table string) []sqlsink.Statement {
+		return []sqlsink.Statement{{SQL: `CREATE TABLE IF NOT EXISTS ` + sqlsink.QuoteQualified(table, quote) + ` (
+		id VARCHAR(191) PRIMARY KEY, stream VARCHAR(64) NOT NULL, received_at DATETIME(3) NOT NULL, body LONGTEXT NOT NULL)` + tableOptions}}
+	},
+	CreateLedger: []sqlsink.Statement{
+		{SQL: `CREATE TABLE IF NOT EXISTS weir_ledger (
 			scope BIGINT NOT NULL, digest BIGINT NOT NULL, received BIGINT NOT NULL, expires BIGINT NOT NULL, repeats BIGINT NOT NULL DEFAULT 0,
 			id VARBINARY(191) NOT NULL, message VARBINARY(64) NOT NULL, latest VARBINARY(64) NOT NULL, offsets MEDIUMBLOB,
-			PRIMARY KEY (scope, id), KEY (expires))` + tableOptions,
-		`CREATE TABLE IF NOT EXISTS weir_pruned (scope BIGINT, message VARBINARY(64), PRIMARY KEY (scope, message))` + tableOptions,
-		`CREATE TABLE IF NOT EXISTS weir_tables (name VARCHAR(191) PRIMARY KEY, version INT NOT NULL, scope BIGINT NOT NULL, filled INT NOT NULL)` + tableOptions,
+			PRIMARY KEY (scope, id), KEY (expires))` + tableOptions},
+		{SQL: `CREATE TABLE IF NOT EXISTS weir_pruned (scope BIGINT, message VARBINARY(64), PRIMARY KEY (scope, message))` + tableOptions},
+		{SQL: `CREATE TABLE IF NOT EXISTS weir_tables (name VARCHAR(191) PRIMARY KEY, version INT NOT NULL, scope BIGINT NOT NULL, filled INT NOT NULL)` + tableOptions},
 	},
 }
 
@@ -62,7 +63,8 @@ func (t tx) Describe(name string) (*sqlsink.Table, error) {
 	}
 
 	// The history goes by this name, and must survive a restore into another database.
-	table, primaries := &sqlsink.Table{Name: quote(found[0][1])}, 0
+	// Any table may have triggers, which are shown only to those who may change them.
+	table, primaries := &sqlsink.Table{Name: quote(found[0][1]), Guarded: true}, 0
 	if schema, own := found[0][0], found[0][4]; schema != own {
 		table.Name = quote(schema) + "." + table.Name
 	}

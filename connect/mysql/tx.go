@@ -1,29 +1,72 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"slices"
 	"strings"
+
+	"github.com/go-sql-driver/mysql"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
 
+// pipelineDepth is how many statements are sent as one.
+const pipelineDepth = 256
+
 // tx implements [sqlsink.Tx].
 type tx struct {
 	ctx      context.Context
+	conn     *sql.Conn
 	sql      *sql.Tx
 	database string
 }
 
 func (t tx) Exec(statements ...sqlsink.Statement) (counts []int64, err error) {
-	counts = make([]int64, len(statements))
-	for i, s := range statements {
-		if counts[i], err = t.exec(s.SQL, s.Args); err != nil {
+	for chunk := range slices.Chunk(statements, pipelineDepth) {
+		part, err := t.pipeline(chunk)
+		if err != nil {
 			return nil, err
 		}
+		counts = append(counts, part...)
 	}
 	return counts, nil
+}
+
+// pipeline goes to the driver, since database/sql tells only of the last statement.
+func (t tx) pipeline(statements []sqlsink.Statement) (counts []int64, err error) {
+	if len(statements) == 1 {
+		count, err := t.exec(statements[0].SQL, statements[0].Args)
+		return []int64{count}, err
+	}
+	var queries []string
+	var args []driver.NamedValue
+	for _, s := range statements {
+		queries = append(queries, s.SQL)
+		for _, arg := range s.Args {
+			args = append(args, driver.NamedValue{Ordinal: len(args) + 1, Value: arg})
+		}
+	}
+	var result driver.Result
+	closed := t.conn.Raw(func(conn any) error {
+		result, err = conn.(driver.ExecerContext).ExecContext(t.ctx, strings.Join(queries, ";"), args)
+		return nil // Told of a bad connection, Raw would wait for this transaction to end.
+	})
+	if err = cmp.Or(closed, err); err == nil {
+		return result.(mysql.Result).AllRowsAffected(), nil
+	} else if !errors.Is(err, driver.ErrSkip) {
+		return nil, err
+	}
+	// They are more than a packet, and none was sent.
+	if counts, err = t.pipeline(statements[:len(statements)/2]); err != nil {
+		return nil, err
+	}
+	rest, err := t.pipeline(statements[len(counts):])
+	return append(counts, rest...), err
 }
 
 func (t tx) exec(query string, args []any) (int64, error) {
@@ -104,9 +147,12 @@ func (t tx) insertMissing(table, stream string, msgs []weir.Message) (skipped []
 		find.Args = append(find.Args, id)
 	}
 	for before, clash := -1, error(nil); ; before = len(skipped) {
-		found, err := t.Query(find)
-		if err != nil {
-			return nil, err
+		var found [][]string
+		// Without an EventID only a redelivery is a repeat, and that is rare.
+		if clash != nil || sqlsink.HasEventIDs(msgs) {
+			if found, err = t.Query(find); err != nil {
+				return nil, err
+			}
 		}
 		taken := map[string]bool{}
 		for _, row := range found {

@@ -21,7 +21,7 @@ const (
 )
 
 // copyable reports whether a default table takes by COPY what it would by INSERT,
-// in the binary forms that a copySource writes.
+// in the binary forms that a copySource writes. COPY obeys neither rules nor row security.
 func copyable(table *sqlsink.Table) bool {
 	is := func(column string, types ...string) bool { return slices.Contains(types, table.Column(column).Type) }
 	const varchar = "character varying"

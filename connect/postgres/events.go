@@ -11,8 +11,8 @@ import (
 	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
 
-// copyFrom is the fewest rows for which COPY saves more than it costs to start.
-const copyFrom = 64
+// From so many rows or bytes, COPY saves more than it costs to start.
+const copyFrom, copyFromBytes = 64, 64 << 10
 
 // errMisjudged asks for the transaction to be run again, without COPY.
 var errMisjudged = errors.New("the table did not take every row that was copied")
@@ -21,7 +21,8 @@ var errMisjudged = errors.New("the table did not take every row that was copied"
 // that passes over repeats. One repeat fails a COPY, so the likely ones are looked for first.
 func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (skipped []int, err error) {
 	suspects, trusted := t.forecast.offer(table.Name, stream, msgs)
-	if t.mayCopy && trusted && len(msgs) >= copyFrom && copyable(table) {
+	large := len(msgs) >= copyFrom || weir.SizeOf(msgs).Bytes >= copyFromBytes
+	if t.mayCopy && trusted && large && copyable(table) {
 		if skipped, err = t.present(table, stream, msgs, suspects); err != nil {
 			return nil, err
 		}

@@ -45,11 +45,33 @@ var copyTests = map[string]func(*testing.T, Database){
 		Write(t, newSink(t, d.URL+"&timezone=Asia/Tokyo", sqltable.Config{Stream: "s"}), msgs, "ok")
 		wantRows(t, d, len(msgs), 0)
 		sink := newSink(t, d.URL, sqltable.Config{Stream: "s", Table: "singly"})
+		d.Exec(t, `ALTER TABLE singly ENABLE ROW LEVEL SECURITY`) // Not even its large event is copied.
 		for few := range slices.Chunk(msgs, copyFrom-1) {
 			Write(t, sink, few, "ok")
 		}
 		const rows = `SELECT id, stream, received_at, body FROM %s ORDER BY id`
 		SameList(t, "rows", d.Rows(t, fmt.Sprintf(rows, "events")), d.Rows(t, fmt.Sprintf(rows, "singly")))
+	},
+
+	"a few large events are copied": func(t *testing.T, d Database) {
+		d.Exec(t, watchedTable)
+		Write(t, newSink(t, d.URL, sqltable.Config{}), Messages(0, `"`+strings.Repeat("x", 64<<10)+`"`), "ok")
+		wantRows(t, d, 1, 0)
+	},
+
+	"a new table has the faster compression": func(t *testing.T, d Database) {
+		Write(t, newSink(t, d.URL, sqltable.Config{}), Messages(0, `{}`), "ok")
+		Equal(t, "columns with lz4", d.Rows(t, `SELECT count(*) FROM pg_attribute a WHERE attrelid = 'events'::regclass AND to_json(a) ->> 'attcompression' = 'l'`),
+			d.Rows(t, `SELECT count(*) FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)`))
+	},
+
+	"a zone is never dropped": func(t *testing.T, d Database) {
+		d.Exec(t, `CREATE TABLE events (naive timestamp, list timestamp[], zoned timestamptz)`)
+		Write(t, newSink(t, d.URL, sqltable.Config{}), Messages(0,
+			`{"naive":"2024-04-03 07:13:32 CEST"}`, `{"naive":"Wed Apr 03 2024 07:13:32 GMT+0200"}`, `{"list":["2024-04-03 07:13 Europe/Oslo"]}`,
+			`{"zoned":"2024-04-03 07:13:32 CEST"}`, `{"naive":"Wed, 03 Apr 2024 05:13:32 GMT"}`, `{"naive":"2024-04-03 5:13:32.0 AM"}`,
+		), "[rejected rejected rejected ok ok ok]")
+		Equal(t, "rows", d.Rows(t, `SELECT count(*) FROM events WHERE coalesce(naive, zoned AT TIME ZONE 'UTC') = '2024-04-03 05:13:32'`), []string{"3"})
 	},
 
 	"COPY passes over foreseen repeats": func(t *testing.T, d Database) {
@@ -95,12 +117,15 @@ var copyTests = map[string]func(*testing.T, Database){
 			`CREATE USER guest PASSWORD '`+Password+`'`, `GRANT CREATE ON SCHEMA public TO guest`)
 		ninth := outcomes(append(slices.Repeat([]string{"ok"}, 9), "rejected")...)
 		const partition = `DROP TABLE events; ` + watchedTable + ` PARTITION BY HASH (id); CREATE TABLE part PARTITION OF events FOR VALUES WITH (MODULUS 1, REMAINDER 0); `
+		nested := strings.TrimSuffix(partition, "; ") + ` PARTITION BY HASH (id); CREATE TABLE leaf PARTITION OF part FOR VALUES WITH (MODULUS 1, REMAINDER 0); `
 		for _, c := range []struct{ change, want string }{
 			{`ALTER TABLE events ADD CHECK (id <> '/9')`, ninth},
 			{`ALTER TABLE events ADD UNIQUE (stream)`, outcomes(append([]string{"ok"}, slices.Repeat([]string{"rejected"}, copyFrom-1)...)...)},
 			{`CREATE TRIGGER r BEFORE INSERT ON events FOR EACH ROW WHEN (new.id = '/9') EXECUTE FUNCTION swallow()`, ninth},
 			{`CREATE TRIGGER r BEFORE INSERT ON events FOR EACH ROW WHEN (new.id = '/9') EXECUTE FUNCTION rename()`, ninth},
 			{partition + `CREATE TRIGGER r BEFORE INSERT ON part FOR EACH ROW WHEN (new.id = '/9') EXECUTE FUNCTION swallow()`, ninth},
+			{partition + `CREATE TRIGGER r BEFORE INSERT ON part FOR EACH ROW WHEN (new.id = '/9') EXECUTE FUNCTION rename()`, ninth},
+			{nested + `CREATE TRIGGER r BEFORE INSERT ON leaf FOR EACH ROW WHEN (new.id = '/9') EXECUTE FUNCTION rename()`, ninth},
 			{`CREATE RULE r AS ON INSERT TO events DO INSTEAD NOTHING`, "outage"},
 			{`ALTER TABLE events ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON events USING (true)`, "ok"},
 		} {

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -10,38 +11,47 @@ import (
 
 // Two sessions that both find a table missing collide in the catalog, despite IF
 // NOT EXISTS. The number is "weir" in ASCII.
-const oneCreatorAtATime = `SELECT pg_advisory_xact_lock(2003134834)`
+var oneCreatorAtATime = sqlsink.Statement{SQL: `SELECT pg_advisory_xact_lock(2003134834)`}
+
+// The default compression takes most of the time that a large event costs, so lz4 is
+// asked for if the server has it. A block takes no arguments, hence the setting.
+const createEvents = `DO $$ BEGIN EXECUTE format('CREATE TABLE IF NOT EXISTS %s (
+		id text COLLATE "C" PRIMARY KEY, stream text NOT NULL, received_at timestamptz NOT NULL, body json %s NOT NULL)',
+	current_setting('weir.new_table'),
+	(SELECT 'COMPRESSION lz4' FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals))); END $$`
 
 var dialect = sqlsink.Dialect{
 	Numbered:   true,
 	Quote:      quote,
-	QuoteTable: quoteTable,
 	TimeLayout: "2006-01-02T15:04:05.000Z", FineTimeLayout: "2006-01-02T15:04:05.000000Z",
 	ForShare: " FOR SHARE", ForUpdate: " FOR UPDATE", SkipLocked: " FOR UPDATE SKIP LOCKED",
 	OrNothing: " ON CONFLICT DO NOTHING",
 
-	CreateEvents: []string{oneCreatorAtATime, `CREATE TABLE IF NOT EXISTS %s (
-		id text COLLATE "C" PRIMARY KEY, stream text NOT NULL, received_at timestamptz NOT NULL, body json NOT NULL)`},
-	CreateLedger: []string{oneCreatorAtATime,
+	CreateEvents: func(table string) []sqlsink.Statement {
+		return []sqlsink.Statement{oneCreatorAtATime, {SQL: `SELECT set_config('weir.new_table', $1, true)`, Args: []any{quoteTable(table)}}, {SQL: createEvents}}
+	},
+	CreateLedger: []sqlsink.Statement{oneCreatorAtATime,
 		// CREATE INDEX IF NOT EXISTS would wait for every writer, even to do nothing.
-		`DO $$ BEGIN IF to_regclass('weir_ledger') IS NULL THEN
+		{SQL: `DO $$ BEGIN IF to_regclass('weir_ledger') IS NULL THEN
 			CREATE TABLE weir_ledger (
 				scope bigint NOT NULL, digest bigint NOT NULL, received bigint NOT NULL, expires bigint NOT NULL, repeats bigint NOT NULL DEFAULT 0,
 				id text COLLATE "C" NOT NULL, message text COLLATE "C" NOT NULL, latest text COLLATE "C" NOT NULL, offsets text, PRIMARY KEY (scope, id));
 			CREATE INDEX ON weir_ledger (expires);
-		END IF; END $$`,
-		`CREATE TABLE IF NOT EXISTS weir_pruned (scope bigint, message text COLLATE "C", PRIMARY KEY (scope, message))`,
-		`CREATE TABLE IF NOT EXISTS weir_tables (name text PRIMARY KEY, version int NOT NULL, scope bigint NOT NULL, filled int NOT NULL)`,
+		END IF; END $$`},
+		{SQL: `CREATE TABLE IF NOT EXISTS weir_pruned (scope bigint, message text COLLATE "C", PRIMARY KEY (scope, message))`},
+		{SQL: `CREATE TABLE IF NOT EXISTS weir_tables (name text PRIMARY KEY, version int NOT NULL, scope bigint NOT NULL, filled int NOT NULL)`},
 	},
 }
 
 func quote(name string) string      { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 func quoteTable(name string) string { return sqlsink.QuoteQualified(name, quote) }
 
-// A domain has the category and the output function of the type that it is built on.
+// A partition, at any depth, may have triggers of its own. A domain has the category
+// and the output function of the type that it is built on.
 const describe = `
+	WITH RECURSIVE parts (oid) AS (SELECT to_regclass($1)::oid UNION ALL SELECT inhrelid FROM pg_inherits, parts WHERE inhparent = parts.oid)
 	SELECT c.relnamespace::regnamespace || '.' || quote_ident(c.relname), c.relrowsecurity OR c.relhasrules
-			OR c.relhastriggers AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 7 = 7), -- BEFORE INSERT, for each row.
+			OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (ARRAY (TABLE parts)) AND tgtype & 4 = 4 AND NOT tgisinternal), -- On INSERT.
 		a.attname::text, format_type(a.atttypid, -1), t.typcategory::text, t.typoutput::text,
 		coalesce((SELECT e.typoutput::text FROM pg_type b JOIN pg_type e ON e.oid = b.typelem
 			WHERE t.typcategory = 'A' AND b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)), ''),
@@ -59,7 +69,7 @@ func (t tx) Describe(name string) (*sqlsink.Table, error) {
 	rows, _ := t.conn.Query(t.ctx, describe, quoteTable(name)) // ForEachRow returns the error.
 	_, err := pgx.ForEachRow(rows, []any{&table.Name, &table.Guarded, &column.Name, &column.Type, &category, &output, &elementOutput, &column.Unique, &column.Required}, func() error {
 		column.Kind, column.Rewrites = kindOf(category, output), output == "jsonb_out" || output == "byteaout" || output == "bpcharout"
-		column.Element = kindOf("", elementOutput)
+		column.Element, column.DropsZone = kindOf("", elementOutput), cmp.Or(elementOutput, output) == "timestamp_out"
 		table.Columns = append(table.Columns, column)
 		return nil
 	})

@@ -58,9 +58,9 @@ type Config struct {
 	// Window is how long an id is remembered after it was last seen. The default
 	// is 7 days.
 	Window time.Duration
-	// Drained says that the table is emptied in normal use, as a queue is. Without
-	// it, finding the table empty makes the sink forget its ids, so that a replay
-	// fills it again.
+	// Drained says that rows are taken out in normal use, as from a queue, and are not
+	// to come back. Without it, a replay refills a table that was found empty, and
+	// restores any row of a default table.
 	Drained bool
 }
 

@@ -39,8 +39,19 @@ func (p *plan) apply(tx Tx) error {
 
 // update returns the writes that did not change a row.
 func (p *plan) update(tx Tx, writes []write) (missing []write, err error) {
-	tries := func(w write) bool { return p.replaces(w.index) && !w.again }
 	var rows []row
+	for _, w := range writes {
+		if w.novel && p.replaces(w.index) {
+			rows = append(rows, p.rows[w.index])
+		}
+	}
+	// One search spares new ids an update each.
+	hasNovel, err := p.layout.hasAny(tx, rows)
+	if err != nil {
+		return nil, err
+	}
+	tries := func(w write) bool { return p.replaces(w.index) && !w.again && (hasNovel || !w.novel) }
+	rows = rows[:0]
 	for _, w := range writes {
 		if tries(w) {
 			rows = append(rows, p.rows[w.index])

@@ -42,8 +42,6 @@ type Dialect struct {
 	RowByRow bool
 	// Quote makes any text an identifier.
 	Quote func(name string) string
-	// QuoteTable is Quote for a table's name as the user gave it.
-	QuoteTable func(name string) string
 	// TimeLayout formats a time in UTC. FineTimeLayout is for one that is not a
 	// whole number of milliseconds.
 	TimeLayout, FineTimeLayout string
@@ -58,18 +56,18 @@ type Dialect struct {
 	// its key taken.
 	OrNothing string
 
-	// CreateEvents makes a default table, whose quoted name takes the place of
-	// %s, and CreateLedger the bookkeeping tables. Any number of
-	// processes may run them at once.
-	CreateEvents, CreateLedger []string
+	// CreateEvents makes a default table, and CreateLedger the bookkeeping tables.
+	// Any number of processes may run them at once.
+	CreateEvents func(table string) []Statement
+	CreateLedger []Statement
 }
 
 // A Table is a table as the database describes it.
 type Table struct {
 	// Name is quoted, and is the same however the user spelled it.
 	Name string
-	// Guarded says that PostgreSQL's COPY will not do: it obeys neither rules nor row
-	// security, and does not tell of an id that a trigger has changed.
+	// Guarded says that a trigger, a rule or a policy may have a say in an insert, so
+	// that a row which was taken need not be there under its id.
 	Guarded bool
 	// Columns are those that can be given a value.
 	Columns []Column
@@ -93,6 +91,8 @@ type Column struct {
 	Rewrites bool
 	// Rounds says that it is JSON in which an integer of over 64 bits becomes a double.
 	Rounds bool
+	// DropsZone says that it reads a time and ignores the zone that is named with it.
+	DropsZone bool
 }
 
 // A Kind says how a JSON value is put to a column.

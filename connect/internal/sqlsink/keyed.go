@@ -6,7 +6,7 @@ import (
 	"github.com/weirflow/weir"
 )
 
-var errIgnored = errors.New("a trigger or a conflict clause of the table kept the row out")
+var errIgnored = errors.New("a trigger or a conflict clause of the table kept the row out, or changed its id")
 
 // HasEventIDs reports whether any of msgs has one.
 func HasEventIDs(msgs []weir.Message) bool {
@@ -18,7 +18,7 @@ func HasEventIDs(msgs []weir.Message) bool {
 	return false
 }
 
-// insertEvents inserts into a keyed table, and checks that what it passed over is there.
+// insertEvents inserts into a keyed table, and checks that a retry would find each row.
 func (l *layout) insertEvents(tx Tx, msgs []weir.Message) error {
 	if len(msgs) == 0 {
 		return nil
@@ -27,8 +27,10 @@ func (l *layout) insertEvents(tx Tx, msgs []weir.Message) error {
 	if err != nil {
 		return err
 	}
-	_, err = l.sameBodies(tx, pick(msgs, skipped))
-	return err
+	if !l.table.Guarded {
+		msgs = pick(msgs, skipped)
+	}
+	return l.readBack(tx, msgs, noColumn, func(string) {})
 }
 
 // insertOnce is insertEvents for a table that has been given EventIDs, which its own
@@ -53,7 +55,11 @@ func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir
 			firsts, seen[msgs[i].EventID] = append(firsts, i), struct{}{}
 		}
 	}
-	skipped, err := g.tx.InsertEvents(l.table, l.stream, pick(msgs, firsts))
+	offered := pick(msgs, firsts)
+	skipped, err := g.tx.InsertEvents(l.table, l.stream, offered)
+	if err == nil && l.table.Guarded {
+		err = l.readBack(g.tx, offered, noColumn, func(string) {})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +76,10 @@ func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir
 	}
 
 	repeated := pick(msgs, repeats)
-	same, err := l.sameBodies(g.tx, repeated)
+	var same []bool
+	err = l.readBack(g.tx, repeated, l.columns[l.table.index("body")], func(body string) {
+		same = append(same, body == string(repeated[len(same)].Body))
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -92,32 +101,31 @@ func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir
 	return outcomes, nil
 }
 
-// sameBodies rejects msgs unless each has a row. Of those with an EventID, it says
-// whether the row has their body.
-func (l *layout) sameBodies(tx Tx, msgs []weir.Message) (same []bool, err error) {
+// noColumn is for reading back only to see that the rows are there.
+const noColumn = "''"
+
+// readBack yields a column of each message's row in turn, and rejects msgs if one has no row.
+func (l *layout) readBack(tx Tx, msgs []weir.Message, column string, yield func(string)) error {
+	id := l.columns[l.table.index("id")]
 	for chunk := range Chunks(msgs) {
-		id, body := l.columns[l.table.index("id")], "''"
-		if HasEventIDs(chunk) {
-			body = l.columns[l.table.index("body")]
-		}
-		ids, _, bodies := l.dialect.EventColumns(l.stream, chunk)
-		rows, err := tx.Query(l.dialect.build("SELECT " + id + ", " + body + " FROM " + l.table.Name + " WHERE " + id).in(ids).done())
+		ids, _, _ := l.dialect.EventColumns(l.stream, chunk)
+		rows, err := tx.Query(l.dialect.build("SELECT " + id + ", " + column + " FROM " + l.table.Name + " WHERE " + id).in(ids).done())
 		if err != nil {
-			return nil, err
+			return err
 		}
 		stored := make(map[string]string, len(rows))
 		for _, r := range rows {
 			stored[r[0]] = r[1]
 		}
-		for i, id := range ids {
-			body, ok := stored[id]
+		for _, id := range ids {
+			value, ok := stored[id]
 			if !ok {
-				return nil, weir.Reject(errIgnored)
+				return weir.Reject(errIgnored)
 			}
-			same = append(same, body == bodies[i])
+			yield(value)
 		}
 	}
-	return same, nil
+	return nil
 }
 
 func pick[T any](all []T, indexes []int) []T {

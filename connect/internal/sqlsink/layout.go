@@ -28,8 +28,8 @@ type layout struct {
 	// keepsAll says that a column takes whatever the others leave.
 	keepsAll bool
 
-	// own is false for a table of the default shape. It is keyed if its id is
-	// unique and its body exact, and can then tell by itself what it has been given.
+	// own is false for a table of the default shape. It is keyed if its id is unique,
+	// its body exact and its rows stay, and can then tell by itself what it has been given.
 	own, keyed bool
 	// match is the column by which an upsert finds its row, or -1.
 	match int
@@ -71,7 +71,7 @@ func newLayout(table *Table, s *settings, d *Dialect) (*layout, error) {
 			l.keepsAll = true
 		}
 	}
-	l.keyed = !l.own && table.Column("id").Unique && !table.Column("body").Rewrites
+	l.keyed = !l.own && !s.Drained && table.Column("id").Unique && !table.Column("body").Rewrites
 	if l.match = l.findMatch(s.idPath); s.Upsert && l.match < 0 {
 		return nil, errors.New("upsert needs a column that holds the event's id: in columns, fill one with $event_id")
 	}

@@ -34,6 +34,8 @@ type write struct {
 	index int
 	// again marks a redelivery. A keyed table is offered it, in case its row is gone.
 	again bool
+	// novel marks an id that the ledger did not have. Upsert may yet find a row from before.
+	novel bool
 }
 
 func newPlan(l *layout, msgs []weir.Message, upsert bool) *plan {
@@ -120,7 +122,7 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, writte
 		case !seen && (pruned.hide(e.Message) || forgotten[e.ID] && !p.upsert):
 			p.outcomes[i], forgotten[e.ID] = weir.Reject(errForgotten), true
 		case !seen && !forgotten[e.ID]:
-			p.writes, known[e.ID] = append(p.writes, write{index: i}), e
+			p.writes, known[e.ID] = append(p.writes, write{index: i, novel: true}), e
 		case !seen:
 			delete(forgotten, e.ID)
 			p.writes, known[e.ID], replaced[e.ID] = append(p.writes, write{index: i}), e, true

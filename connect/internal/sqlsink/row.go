@@ -3,6 +3,7 @@ package sqlsink
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unsafe"
@@ -136,6 +137,22 @@ func (l *layout) insertStatement(rows []row) (_ Statement, n int) {
 		}
 	}
 	return b.add(")").done(), n
+}
+
+// hasAny reports whether update might find a row for any of rows.
+func (l *layout) hasAny(tx Tx, rows []row) (bool, error) {
+	for chunk := range slices.Chunk(rows, idsAtOnce) {
+		b, lead := l.dialect.build("SELECT 1 FROM "+l.table.Name+" WHERE "+l.columns[l.match]), " IN (?"
+		for _, r := range chunk {
+			b.add(lead, r.cells[l.match].value)
+			lead = ",?"
+		}
+		// With a limit, PostgreSQL might read the table in the hope of an early match.
+		if found, err := tx.Query(b.add(")").done()); err != nil || len(found) > 0 {
+			return true, err
+		}
+	}
+	return false, nil
 }
 
 // update changes the columns that each row sets, in order, and returns how many

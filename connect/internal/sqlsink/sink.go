@@ -14,7 +14,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -104,7 +103,7 @@ func (s *Sink) write(ctx context.Context, msgs []weir.Message) (done result, err
 	}
 	err = s.transact(ctx, attempt)
 	if errors.Is(err, errNoTable) && len(s.settings.sources) == 0 && !s.wroteOwn.Load() {
-		if err = s.create(ctx, s.dialect.CreateEvents); err == nil {
+		if err = s.create(ctx, s.dialect.CreateEvents(s.settings.Table)); err == nil {
 			err = s.transact(ctx, attempt)
 		}
 	}
@@ -120,13 +119,11 @@ func (s *Sink) write(ctx context.Context, msgs []weir.Message) (done result, err
 }
 
 // create has a transaction to itself, because MySQL commits at each CREATE.
-func (s *Sink) create(ctx context.Context, script []string) error {
+func (s *Sink) create(ctx context.Context, script []Statement) error {
 	return s.transact(ctx, func(tx Tx) error {
-		for _, sql := range script {
-			if _, err := tx.Exec(Statement{SQL: strings.Replace(sql, "%s", s.dialect.QuoteTable(s.settings.Table), 1)}); err != nil {
-				// Whatever its code, this is not the fault of the rows.
-				return fmt.Errorf("creating a table: %v", err) //nolint:errorlint // See above.
-			}
+		if _, err := tx.Exec(script...); err != nil {
+			// Whatever its code, this is not the fault of the rows.
+			return fmt.Errorf("creating a table: %v", err) //nolint:errorlint // See above.
 		}
 		return nil
 	})

@@ -35,6 +35,8 @@ func TestSink(t *testing.T) {
 		"foreign key":             foreignKey,
 		"shared default table":    sharedDefaultTable,
 		"drained":                 drained,
+		"drained default table":   drainedDefaultTable,
+		"trigger changes the id":  triggerChangesID,
 		"missing table":           missingTable,
 		"window":                  window,
 		"window of default table": windowOfDefaultTable,
@@ -218,6 +220,29 @@ func drained(f *fixture) {
 	f.exec(`DELETE FROM t`)
 	Write(f, sink, msgs, "ok")
 	f.want(`SELECT n FROM t`, "2")
+}
+
+func drainedDefaultTable(f *fixture) {
+	sink, msgs := f.sink(sqltable.Config{Drained: true}), Messages(0, `{"n":1}`, `a={"n":2}`, `a={"n":2}`, `{"n":3}`)
+	Write(f, sink, msgs[:2], "ok")
+	f.exec(`DELETE FROM t`)
+	Write(f, sink, msgs, "[ok ok duplicate ok]")
+	f.wantBodies(`{"n":3}`)
+}
+
+// triggerChangesID would leave a retry no row to find.
+func triggerChangesID(f *fixture) {
+	sink := f.sink(sqltable.Config{})
+	Write(f, sink, Messages(0, `{}`), "ok")
+	f.exec(map[string]string{
+		"sqlite":  `CREATE TRIGGER r AFTER INSERT ON t WHEN new.body = '1' BEGIN UPDATE t SET id = random() WHERE id = new.id; END`,
+		"mariadb": `CREATE TRIGGER r BEFORE INSERT ON t FOR EACH ROW SET new.id = if(new.body = '1', concat(rand()), new.id)`,
+		"postgres": `CREATE FUNCTION r() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE t SET id = random() WHERE id = new.id; RETURN NULL; END';
+			CREATE TRIGGER r AFTER INSERT ON t FOR EACH ROW WHEN (new.body::text = '1') EXECUTE FUNCTION r()`,
+	}[f.name])
+	Contains(f, Write(f, sink, Messages(1, `1`, `2`), "[rejected ok]"), "changed its id")
+	Write(f, sink, Messages(3, `a=1`, `b=3`), "[rejected ok]")
+	f.want(`SELECT count(*) FROM t`, "3")
 }
 
 func missingTable(f *fixture) {

@@ -53,12 +53,15 @@ func (d *Dialect) argument(v gjson.Result, column *Column, epoch time.Duration) 
 	case kind == Bytea:
 		return `\x` + hex.EncodeToString([]byte(text(v))), nil
 	case kind == Array && v.IsArray():
-		array, err := d.appendArray(nil, v, &Column{Kind: column.Element})
+		array, err := d.appendArray(nil, v, &Column{Kind: column.Element, DropsZone: column.DropsZone})
 		return string(array), err
 	case kind == Time:
 		// A column with no zone would drop the offset, or refuse it.
 		if at, ok := zonedTime(v.Str); ok {
 			return d.formatTime(at), nil
+		}
+		if column.DropsZone && !zonelessSyntax.MatchString(v.Str) {
+			return nil, errZone
 		}
 		return text(v), nil
 	case kind == Text, kind == Other, kind == Array, kind == Choice:
