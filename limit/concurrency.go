@@ -68,6 +68,7 @@ type Permit struct {
 	owner   *Concurrency
 	started time.Duration
 	level   int // The attempts in flight, with this one, when it started.
+	timed   bool
 }
 
 // Release ends the attempt, and teaches the limiter its latency and result.
@@ -83,12 +84,16 @@ func (p *Permit) end(result outcome) {
 		return
 	}
 	p.owner = nil
-	now := c.clock.now()
-	lock(&c.mu)
-	c.control.observe(sample{result: result, latency: now - p.started, level: p.level, endLevel: c.inFlight, ended: now})
+	if p.timed {
+		now := c.clock.now()
+		lock(&c.mu)
+		c.control.observe(sample{result: result, latency: now - p.started, level: p.level, endLevel: c.inFlight, ended: now})
+	} else if lock(&c.mu); result == failed {
+		c.control.sparse = false
+	}
 	c.inFlight--
 	if c.line.n > 0 {
-		c.serve(now)
+		c.serve(c.clock.now())
 	}
 	c.mu.Unlock()
 }
@@ -103,15 +108,14 @@ func (c *Concurrency) Acquire(ctx context.Context, priority Priority) (Permit, e
 	case ctx.Err() != nil:
 		return Permit{}, context.Cause(ctx)
 	}
-	now := c.clock.now()
 	lock(&c.mu)
 	if c.inFlight < c.control.limit {
-		permit := c.admit(now)
+		permit := c.admit()
 		c.mu.Unlock()
 		return permit, nil
 	}
 	w := &waiter{ctx: ctx, priority: priority, answered: make(chan struct{})}
-	if shed := c.line.join(w, now); shed != nil {
+	if shed := c.line.join(w, c.clock.now()); shed != nil {
 		shed.answer(Permit{}, c.refuse())
 	}
 	c.mu.Unlock()
@@ -120,19 +124,20 @@ func (c *Concurrency) Acquire(ctx context.Context, priority Priority) (Permit, e
 
 // TryAcquire is [Concurrency.Acquire], except that it refuses rather than wait.
 func (c *Concurrency) TryAcquire() (Permit, error) {
-	now := c.clock.now()
 	lock(&c.mu)
 	defer c.mu.Unlock()
 	if c.inFlight >= c.control.limit {
 		return Permit{}, c.refuse()
 	}
-	return c.admit(now), nil
+	return c.admit(), nil
 }
 
-func (c *Concurrency) admit(now time.Duration) Permit {
+func (c *Concurrency) admit() Permit {
 	c.inFlight++
-	c.admitted++
-	return Permit{owner: c, started: now, level: c.inFlight}
+	if c.admitted++; c.control.sparse && c.admitted%sparseStride != 0 {
+		return Permit{owner: c}
+	}
+	return Permit{owner: c, started: c.clock.now(), level: c.inFlight, timed: true}
 }
 
 // refuse hints at the time that the work ahead of a caller would take.
@@ -149,7 +154,7 @@ func (c *Concurrency) serve(now time.Duration) {
 		if err := expired(w.ctx); err != nil {
 			w.answer(Permit{}, err)
 		} else {
-			w.answer(c.admit(now), nil)
+			w.answer(c.admit(), nil)
 		}
 	}
 }

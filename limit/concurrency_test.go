@@ -197,3 +197,22 @@ func TestConcurrencyErrorsNameTheCause(t *testing.T) {
 		"unknown priority":      errOf(newDoor(limit.ConcurrencyConfig{}).Acquire(t.Context(), 7)),
 	})
 }
+
+func TestAfterVeryQuickAttemptsOnlyOneFailureGoesUnheeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := must(limit.NewConcurrency(limit.ConcurrencyConfig{}))
+		attempt := func(result error) {
+			permit := must(c.TryAcquire())
+			time.Sleep(4 * time.Microsecond)
+			permit.Release(result)
+		}
+		for range 13 * 1000 {
+			attempt(nil)
+		}
+		want(t, "baseline", c.Stats().Baseline, 4*time.Microsecond)
+		for range 4 {
+			attempt(errDown)
+		}
+		want(t, "limit", c.Stats().Limit, 7)
+	})
+}

@@ -21,6 +21,11 @@ type controller struct {
 
 	brake brake
 
+	// While attempts come so fast that a share of them fills each window, only that share
+	// is timed, since the clock is most of their cost. A failure or a lull ends that.
+	sparse    bool
+	lastEnded time.Duration
+
 	settling int // Samples to skip, as they began under an earlier limit.
 	window   window
 	history  history
@@ -46,6 +51,10 @@ const (
 	firstSamples = 30
 	// failureSamples is enough to tell a share of failures from chance.
 	failureSamples = 200
+
+	// From sparseRate attempts a second, one in sparseStride is timed, until a gap of lull.
+	sparseRate, sparseStride = 200_000, 13
+	lull                     = time.Millisecond
 
 	minStep, maxStep = 0.1, 1.0
 	// deepestCut bounds the harm that one bad window, such as a pause, can do.
@@ -79,6 +88,7 @@ func (c *controller) observe(s sample) {
 		}
 		s.result = failed
 	}
+	c.sparse, c.lastEnded = c.sparse && s.result != failed && s.ended-c.lastEnded < lull, s.ended
 	c.react(s)
 	if c.settling > 0 {
 		c.settling--
@@ -90,6 +100,8 @@ func (c *controller) observe(s sample) {
 		return
 	}
 	if r := c.window.read(c.target, c.history.scatter); c.conclusive(r, s) {
+		rate := r.size / (s.ended - c.window.opened).Seconds()
+		c.sparse = r.failures == 0 && (rate > sparseRate || c.sparse && rate*sparseStride > sparseRate)
 		c.history.add(&c.window)
 		c.window = window{opened: s.ended}
 		c.judge(r)
