@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/queue"
 )
 
@@ -45,16 +44,29 @@ func FlatMap[In, Out any](p Publisher[In], concurrency int, fn func(In) Publishe
 	return merged(func(c *crew) feed[Out] {
 		upstream := open(c.ctx, p)
 		return func(put func(Out) error) error {
-			running := make(await.Turn, concurrency)
-			return upstream(func(item In) error {
-				if err := running.Take(c.ctx); err != nil {
-					return err
+			// Workers last as long as upstream, since starting a goroutine and growing its
+			// stack costs more than most streams do. There is one for each turn ever taken at once.
+			running, opened, workers := make(chan struct{}, concurrency), make(chan feed[Out], min(concurrency, mergeBuffer)), 0
+			defer close(opened)
+			finish := func(err error) {
+				c.failOn(err)
+				<-running
+			}
+			work := func() error {
+				for inner := range opened {
+					guard(func() error { return inner(put) }, finish)
 				}
-				inner := open(c.ctx, fn(item))
-				c.start(func() error { return inner(put) }, func(err error) {
-					c.failOn(err)
-					running.Release()
-				})
+				return nil
+			}
+			return upstream(func(item In) error {
+				if running <- struct{}{}; c.ctx.Err() != nil { // Its end ends the streams, which frees a turn.
+					return context.Cause(c.ctx)
+				}
+				if len(running) > workers {
+					workers++
+					c.start(work, c.failOn)
+				}
+				opened <- open(c.ctx, fn(item))
 				return nil
 			})
 		}
@@ -84,24 +96,30 @@ func Zip[A, B, Out any](a Publisher[A], b Publisher[B], pair func(A, B) Out) Pub
 	return crewed(func(_ context.Context, c *crew) feed[Out] {
 		as, bs := handOff(c, a), handOff(c, b)
 		return func(emit func(Out) error) error {
+			defer func() {
+				c.cancel(nil)
+				drain(as)
+				drain(bs)
+			}()
 			for {
 				var (
 					left  A
 					right B
+					ok    bool
 				)
 				// Both are watched, so that one that is silent cannot hide the other's end.
-				for as, bs := as, bs; as != nil || bs != nil; {
-					var ok bool
-					select {
-					case left, ok = <-as:
-						as = nil
-					case right, ok = <-bs:
-						bs = nil
-					case <-c.ctx.Done():
+				select {
+				case left, ok = <-as:
+					if ok {
+						right, ok = <-bs
 					}
-					if !ok {
-						return context.Cause(c.ctx)
+				case right, ok = <-bs:
+					if ok {
+						left, ok = <-as
 					}
+				}
+				if !ok {
+					return context.Cause(c.ctx)
 				}
 				if err := emit(pair(left, right)); err != nil {
 					return err
@@ -111,13 +129,23 @@ func Zip[A, B, Out any](a Publisher[A], b Publisher[B], pair func(A, B) Out) Pub
 	})
 }
 
-// handOff has c send the items of p to a channel, and close it at the end.
+// handOff has c send the items of p to a channel, and close it at the end. Selecting
+// on the context would double the cost of an item, so the channel must be drained.
 func handOff[T any](c *crew, p Publisher[T]) <-chan T {
-	items := make(chan T)
-	run := consumer(c.ctx, p, sendTo(items))
-	c.start(run, func(err error) {
+	items, upstream := make(chan T), open(c.ctx, p)
+	c.start(func() error {
+		return upstream(func(item T) error {
+			items <- item
+			return c.ctx.Err()
+		})
+	}, func(err error) {
 		c.failOn(err)
 		close(items)
 	})
 	return items
+}
+
+func drain[T any](items <-chan T) {
+	for range items {
+	}
 }
