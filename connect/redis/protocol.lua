@@ -16,213 +16,195 @@
 --   t  the token of the claim on it, c when that was made, l when a reader's claim lapses
 --   h  when its hold-off ends
 -- Times are the server's, in milliseconds.
+--
+-- Each call makes every function anew, so each is defined just ahead of the steps that
+-- need it, and the commonest come first. A number is slow to pass to a command.
 
 local FORMAT = '1'
 
+local call, tonumber, KEYS, ARGV = redis.call, tonumber, KEYS, ARGV
 local step, channel, shard, sender, known_server, token = unpack(ARGV, 1, 6)
 local head = KEYS[1]
-local cursor = 6
-local function argument()
-  cursor = cursor + 1
-  return ARGV[cursor]
-end
 
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local time = call('TIME')
+local now_text = time[1] .. string.sub('00000' .. time[2], -6, -4)
+local now = tonumber(now_text)
 local format, generation, sequence, server, hold, held, fed =
-  unpack(redis.call('HMGET', head, 'format', 'generation', 'sequence', 'server', 'hold', 'held', 'fed'))
-hold, held, fed = tonumber(hold) or 0, tonumber(held) or 0, tonumber(fed)
+  unpack(call('HMGET', head, 'format', 'generation', 'sequence', 'server', 'hold', 'held', 'fed'))
 if format and format ~= FORMAT then
   return redis.error_reply('WEIR the cache has format ' .. format .. ', and this version of Weir reads only ' .. FORMAT)
 end
 
--- A restart and a promotion both change it.
-local function this_server()
-  return string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)')
-end
-
-local function publish(names)
-  redis.call('PUBLISH', channel, table.concat({FORMAT, shard, generation, sequence, sender, names}, ' '))
-end
-
-local function publish_keys()
-  local names = {}
-  for i = 2, #KEYS do
-    local name = string.sub(KEYS[i], #head + 2)
-    names[i - 1] = #name .. ':' .. name
-  end
-  sequence = redis.call('HINCRBY', head, 'sequence', 1)
-  publish(table.concat(names))
-end
-
-local function regenerate()
-  redis.call('HDEL', head, 'silence') -- A script that has begun to write may finish, even if memory is full.
-  generation, sequence, server = token, 0, this_server()
-  redis.call('HSET', head, 'format', FORMAT, 'generation', generation, 'sequence', sequence, 'server', server, 'held', now + hold)
-  publish('')
-end
-
-local function require_continuity()
-  if server ~= known_server or server ~= this_server() then
-    error({err = 'WEIR the server has restarted, been replaced or lost its keys since the last heartbeat'})
-  end
-end
-
-local function keep_for(key, span)
-  if redis.call('PTTL', key) < span then
-    redis.call('PEXPIRE', key, span)
-  end
+-- A restart and a promotion both change the server's ID.
+local function is_this_server(id)
+  return id and string.find(call('INFO', 'replication'), 'master_replid:' .. id .. '\r', 1, true)
 end
 
 local function claim(key, entry_generation, lapses, lease)
   if entry_generation and entry_generation ~= generation then
-    redis.call('UNLINK', key)
+    call('UNLINK', key)
   end
-  redis.call('HSET', key, 'g', generation, 't', token, 'c', now, 'l', lapses)
-  keep_for(key, lease)
-end
-
-local function holds(key, holder)
-  local g, t, claimed = unpack(redis.call('HMGET', key, 'g', 't', 'c'))
-  return generation and g == generation and t == holder, claimed
-end
-
-local function drop(key)
-  redis.call('UNLINK', key)
-  if hold > 0 then
-    redis.call('HSET', key, 'g', generation, 'h', now + hold)
-    redis.call('PEXPIRE', key, hold)
+  call('HSET', key, 'g', generation, 't', token, 'c', now_text, 'l', lapses)
+  if entry_generation ~= generation or call('PTTL', key) < tonumber(lease) then
+    call('PEXPIRE', key, lease)
   end
 end
 
--- Ends the caller's claims. A write drops each key first, whoever has it.
-local function settle(written)
-  local results = {}
-  for i = 2, #KEYS do
-    local key = KEYS[i]
-    local kind, value, fresh, keep = argument(), argument(), tonumber(argument()), tonumber(argument())
-    local mine, claimed = holds(key, token)
-    if written then
-      drop(key)
-    end
-    if mine and kind ~= '' then
-      redis.call('HDEL', key, 't', 'c', 'l')
-      redis.call('HSET', key, 'g', generation, 'k', kind, 'v', value, 'x', now + fresh, 'b', claimed)
-      redis.call('PEXPIRE', key, math.max(fresh + keep, written and hold or 0))
-    elseif mine and not written then
-      redis.call('HDEL', key, 't', 'c', 'l')
-      if redis.call('HEXISTS', key, 'k') == 0 then
-        redis.call('UNLINK', key)
-      end
-    end
-    results[i - 1] = mine and 1 or 0
-  end
-  return results
+if (step == 'read' or step == 'position') and not (server == known_server and is_this_server(server)) then
+  return redis.error_reply('WEIR the server has restarted, been replaced or lost its keys since the last heartbeat')
 end
 
 if step == 'read' then
-  require_continuity()
-  local lease, grace, feed_lag = tonumber(argument()), tonumber(argument()), tonumber(argument())
+  local lease, grace, feed_lag = ARGV[7], ARGV[8], ARGV[9]
   local USE, LOAD, WAIT, PASS = 0, 1, 2, 3
   local results = {}
   for i = 2, #KEYS do
-    local g, kind, value, expires, born, lapses, key_held = unpack(redis.call('HMGET', KEYS[i], 'g', 'k', 'v', 'x', 'b', 'l', 'h'))
+    local g, kind, value, expires, born, lapses, key_held = unpack(call('HMGET', KEYS[i], 'g', 'k', 'v', 'x', 'b', 'l', 'h'))
     if g ~= generation then
       kind, value, expires, lapses, key_held = false, false, false, false, false
-    elseif kind and fed and feed_lag > 0 and now - math.max(fed, born) > feed_lag then
+    elseif kind and fed and feed_lag ~= '0' and now - math.max(fed, born) > tonumber(feed_lag) then
       kind, value, expires = false, false, false
     end
     local fresh, next_step = (expires or now) - now, LOAD
     if fresh > 0 or kind == 'v' and fresh + grace > 0 then
       next_step = USE
-    elseif now < math.max(held, key_held or 0) then
+    elseif now < math.max(held or 0, key_held or 0) then
       next_step = PASS
-    elseif now < tonumber(lapses or 0) then
+    elseif lapses and now < tonumber(lapses) then
       next_step = WAIT
     else
-      claim(KEYS[i], g, now + lease, lease)
+      claim(KEYS[i], g, string.format('%d', now + lease), lease)
     end
     results[i - 1] = {next_step, kind or '', value or '', fresh}
   end
   return results
+end
 
-elseif step == 'fill' then
-  return settle(false)
+-- Without a head no entry counts and no instance will go on trusting its own, so only
+-- a heartbeat has anything to do. The others leave no key where there is no cache.
+if not generation and step ~= 'beat' then
+  return (step == 'fill' or step == 'replace') and {} or {'', 0, ''}
+end
 
-elseif step == 'renew' then
-  local lease = tonumber(argument())
+if step == 'claim' then
   for i = 2, #KEYS do
-    if holds(KEYS[i], argument()) then
-      redis.call('HSET', KEYS[i], 'l', now + lease)
-      keep_for(KEYS[i], lease)
+    claim(KEYS[i], call('HGET', KEYS[i], 'g'), '0', ARGV[7])
+  end
+  return {}
+end
+
+hold = tonumber(hold) or 0
+
+local function publish(names)
+  call('PUBLISH', channel, string.format('%s %s %s %d %s ', FORMAT, shard, generation, sequence, sender) .. names)
+end
+
+-- Drops the keys, whoever has claimed them, and says so.
+local function invalidate()
+  call('UNLINK', unpack(KEYS, 2))
+  local names, name_at = {}, #head + 2
+  for i = 2, #KEYS do
+    if hold > 0 then
+      call('HSET', KEYS[i], 'g', generation, 'h', now + hold)
+      call('PEXPIRE', KEYS[i], hold)
+    end
+    local name = string.sub(KEYS[i], name_at)
+    names[i - 1] = string.format('%d:', #name) .. name
+  end
+  sequence = call('HINCRBY', head, 'sequence', '1')
+  publish(table.concat(names))
+end
+
+if step == 'invalidate' then
+  invalidate()
+  return {}
+end
+
+-- These end the caller's claims. Each key has four arguments.
+if step == 'fill' or step == 'replace' then
+  local written, mine, claimed = step == 'replace', {}, {}
+  for i = 2, #KEYS do
+    local g, t, c = unpack(call('HMGET', KEYS[i], 'g', 't', 'c'))
+    mine[i - 1], claimed[i] = g == generation and t == token and 1 or 0, c
+  end
+  if written then
+    invalidate()
+  end
+  for i = 2, #KEYS do
+    local key, kind, value, fresh, keep = KEYS[i], unpack(ARGV, 4 * i - 1, 4 * i + 2)
+    if mine[i - 1] == 1 then
+      if not written then
+        call('HDEL', key, 't', 'c', 'l')
+      end
+      if kind ~= '' then
+        call('HSET', key, 'g', generation, 'k', kind, 'v', value, 'x', string.format('%d', now + fresh), 'b', claimed[i])
+        call('PEXPIRE', key, string.format('%d', math.max(fresh + keep, written and hold or 0)))
+      elseif not written and call('HEXISTS', key, 'k') == 0 then
+        call('UNLINK', key)
+      end
+    end
+  end
+  return mine
+end
+
+held, fed = tonumber(held) or 0, tonumber(fed)
+
+local function regenerate()
+  call('HDEL', head, 'silence') -- A script that has begun to write may finish, even if memory is full.
+  generation, sequence, server = token, 0, string.match(call('INFO', 'replication'), 'master_replid:(%x+)')
+  call('HSET', head, 'format', FORMAT, 'generation', generation, 'sequence', sequence, 'server', server, 'held', now + hold)
+  publish('')
+end
+
+if step == 'renew' then
+  local lease = tonumber(ARGV[7])
+  for i = 2, #KEYS do
+    local g, t = unpack(call('HMGET', KEYS[i], 'g', 't'))
+    if g == generation and t == ARGV[i + 6] then
+      call('HSET', KEYS[i], 'l', now + lease)
+      if call('PTTL', KEYS[i]) < lease then
+        call('PEXPIRE', KEYS[i], lease)
+      end
     end
   end
 
-elseif step == 'position' then
-  require_continuity()
-
 elseif step == 'beat' then
-  local max_lag, hold_off, cut_off = tonumber(argument()), tonumber(argument()), tonumber(argument())
+  local max_lag, hold_off, cut_off = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
   local DAY, MINUTE = 86400000, 60000
-  local beat, silence, hold_seen = unpack(redis.call('HMGET', head, 'beat', 'silence', 'hold_seen'))
-  redis.call('PEXPIRE', head, DAY) -- A write, which a replica refuses.
+  local beat, silence, hold_seen = unpack(call('HMGET', head, 'beat', 'silence', 'hold_seen'))
+  call('PEXPIRE', head, DAY) -- A write, which a replica refuses.
   if hold_off >= hold or now - hold_seen > MINUTE then
-    redis.call('HSET', head, 'hold', hold_off, 'hold_seen', now, 'held', hold_off > hold and now + hold_off or held)
+    call('HSET', head, 'hold', hold_off, 'hold_seen', now, 'held', hold_off > hold and now + hold_off or held)
     hold = hold_off
   end
   if beat and now - beat > max_lag then
     silence = now
-    redis.call('HSET', head, 'silence', silence)
+    call('HSET', head, 'silence', silence)
   end
   local outage = cut_off > 0 and silence and now - silence <= cut_off
-  if outage or server ~= this_server() or known_server ~= '' and known_server ~= server then
+  if outage or not is_this_server(server) or known_server ~= '' and known_server ~= server then
     regenerate()
-    redis.call('PEXPIRE', head, DAY)
+    call('PEXPIRE', head, DAY)
   end
-  redis.call('HSET', head, 'beat', now)
-  if argument() == 'true' and not fed then -- The server has forgotten that there is a feed.
+  call('HSET', head, 'beat', now)
+  if ARGV[10] == 'true' and not fed then -- The server has forgotten that there is a feed.
     fed = 0
-    redis.call('HSET', head, 'fed', fed)
+    call('HSET', head, 'fed', fed)
   end
   return {generation, tonumber(sequence), server, fed and math.max(now - fed, 0) or -1}
-
--- Without a head no entry counts and no instance will go on trusting its own, so
--- the remaining steps have nothing to do. They leave no key where there is no cache.
-elseif step == 'replace' then
-  if not generation then
-    return {}
-  end
-  local results = settle(true)
-  publish_keys()
-  return results
-
-elseif not generation then
-  return {'', 0, ''}
-
-elseif step == 'claim' then
-  local lease = tonumber(argument())
-  for i = 2, #KEYS do
-    claim(KEYS[i], redis.call('HGET', KEYS[i], 'g'), 0, lease)
-  end
-
-elseif step == 'invalidate' then
-  for i = 2, #KEYS do
-    drop(KEYS[i])
-  end
-  publish_keys()
 
 elseif step == 'clear' then
   regenerate()
 
 elseif step == 'watch' then
-  if known_server ~= '' and known_server ~= this_server() then
+  if known_server ~= '' and not is_this_server(known_server) then
     regenerate()
   end
-  local age = argument()
+  local age = ARGV[7]
   if age then
-    redis.call('HDEL', head, 'fed') -- As in regenerate.
-    redis.call('HSET', head, 'fed', math.max(math.min(fed or 0, now), now - age))
+    call('HDEL', head, 'fed') -- As in regenerate.
+    call('HSET', head, 'fed', math.max(math.min(fed or 0, now), now - age))
   end
 end
 
-return {generation or '', tonumber(sequence) or 0, server or ''}
+return {generation, tonumber(sequence), server}
