@@ -27,9 +27,9 @@ type Appender interface {
 // A Reader is one consumer's view of a [Buffer]. Readers advance independently.
 type Reader interface {
 	Source
-	// Wait returns once Fetch has something to return, so that a caller can put
-	// off reserving memory until there is a use for it.
-	Wait(ctx context.Context) error
+	// Wait returns once Fetch has something to return, so that a caller can find the
+	// memory first. It tells about how large the next message is, or zero if it cannot.
+	Wait(ctx context.Context) (bytes int, _ error)
 	// SeekOffset durably moves the reader, backwards or forwards, and revokes
 	// the lease on what it has fetched so far.
 	SeekOffset(ctx context.Context, partition int32, offset uint64) error

@@ -45,7 +45,6 @@ func (w *window) room() (weir.Size, bool) {
 
 // fetchAll is the job that keeps the window full.
 func (d *Delivery) fetchAll() {
-	var last weir.Size
 	for ended, shared := false, false; !ended; {
 		var run weir.Run
 		retry := false
@@ -55,11 +54,10 @@ func (d *Delivery) fetchAll() {
 				defer time.AfterFunc(slowWrite, func() { d.noteFailure(fetching, nil) }).Stop()
 			}
 			retry = true
-			limit, err := d.awaitRoom(last)
+			limit, err := d.awaitRoom()
 			if err == nil {
 				run, err = d.source.Fetch(d.running, limit)
-				last = weir.SizeOf(run.Messages)
-				d.expect(last)
+				d.expect(run.Messages)
 			}
 			// A broken connection's error may wrap io.EOF too.
 			if ended = err == io.EOF; ended { //nolint:errorlint // See above.
@@ -74,22 +72,25 @@ func (d *Delivery) fetchAll() {
 		if !ok || !d.pass(run) {
 			return
 		}
-		d.expect(weir.Size{})
+		d.expect(nil)
 	}
 	d.report(func() { d.exhausted = true })
 }
 
 // awaitRoom returns how much to fetch. It must be called without mu.
-func (d *Delivery) awaitRoom(lastFetch weir.Size) (weir.Size, error) {
+func (d *Delivery) awaitRoom() (weir.Size, error) {
 	for paused := (pause{}); d.running.Err() == nil; {
 		room, ok := d.roomWithin(d.cfg.Window)
 		if ok && d.cfg.Pool != nil {
 			// An idle delivery must not sit on a loan.
-			if err := d.source.(weir.Reader).Wait(d.running); err != nil {
+			next, err := d.source.(weir.Reader).Wait(d.running)
+			if err != nil {
 				return room, err
 			}
-			if !d.borrow(room, lastFetch, paused) {
-				room, ok = d.roomWithin(d.cfg.Reserve)
+			if !d.borrow(room, next, paused) {
+				if room, ok = d.roomWithin(d.cfg.Reserve); ok && !d.overdraw(next) {
+					continue
+				}
 			}
 		}
 		if ok {

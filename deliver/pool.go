@@ -12,19 +12,24 @@ import (
 	"github.com/weirflow/weir"
 )
 
-// longestWait is that of a delivery with a reserve, for a loan.
-const longestWait = 3 * time.Second
+const (
+	// longestWait is that of a delivery with a reserve, before it looks for another way.
+	longestWait = 3 * time.Second
+	// overdraft is for messages that fit no reserve, while the pool is in use.
+	overdraft = 16 << 20
+)
 
 // A Pool is memory for the windows of many deliveries. Split among hundreds, it would
 // leave each with batches too small to be fast, while most are idle.
 //
 // A delivery borrows for each fetch, and repays as it commits. Those with a backlog wait
 // their turn, since large batches in turn cost less than small ones at once. When slower
-// sinks have the pool, a delivery goes on within its [Config.Reserve].
+// sinks have the pool, a delivery goes on within its [Config.Reserve]. Messages that are
+// too large for that may overdraw the pool by 16 MiB in all, and then wait.
 type Pool struct {
-	size  int64
-	free  *semaphore.Weighted
-	loans atomic.Int64 // made so far
+	size            int64
+	free, overdraft *semaphore.Weighted
+	loans           atomic.Int64 // made so far
 }
 
 // NewPool returns a pool of so many bytes, in which a message also counts its struct.
@@ -32,7 +37,7 @@ func NewPool(bytes int64) (*Pool, error) {
 	if bytes < 1 {
 		return nil, errors.New("deliver: a Pool needs a positive size")
 	}
-	return &Pool{size: bytes, free: semaphore.NewWeighted(bytes)}, nil
+	return &Pool{size: bytes, free: semaphore.NewWeighted(bytes), overdraft: semaphore.NewWeighted(overdraft)}, nil
 }
 
 // WindowOf returns a window that takes so many bytes of a pool. It gives a third to
@@ -82,18 +87,20 @@ func (p *Pool) awaitTurn(ctx context.Context, bytes int64, since pause) (ok bool
 
 // A loan is what a delivery has of a pool.
 type loan struct {
-	pool     *Pool
-	reserve  int64
-	borrowed int64
+	pool                *Pool
+	reserve             int64
+	borrowed, overdrawn int64
 	// arriving is the cost of the fetch that is under way, or not yet in the window.
 	arriving int64
 }
 
 // repay gives back what a window that holds used has no need of.
 func (l *loan) repay(used weir.Size) {
-	if spare := l.borrowed - max(costOf(used)+l.arriving-l.reserve, 0); spare > 0 {
-		l.borrowed -= spare
-		l.pool.free.Release(spare)
+	if spare := l.borrowed + l.overdrawn - max(costOf(used)+l.arriving-l.reserve, 0); spare > 0 {
+		first := min(spare, l.overdrawn)
+		l.overdrawn, l.borrowed = l.overdrawn-first, l.borrowed-(spare-first)
+		l.pool.overdraft.Release(first)
+		l.pool.free.Release(spare - first)
 	}
 }
 
@@ -104,13 +111,12 @@ func (l *loan) forfeit() {
 }
 
 // borrow asks the pool for room for a fetch. It must be called without mu.
-func (d *Delivery) borrow(room, lastFetch weir.Size, since pause) (ok bool) {
+func (d *Delivery) borrow(room weir.Size, next int, since pause) (ok bool) {
 	pool, reserved := d.cfg.Pool, d.cfg.Reserve != weir.Size{}
 	d.mu.Lock()
 	trusted := !reserved || d.pace.failures == 0
 	d.mu.Unlock()
-	// After a message that was too large for any fetch, there may be more.
-	cost := min(max(costOf(room), costOf(lastFetch)), costOf(d.cfg.Window), pool.size)
+	cost := min(max(costOf(room), int64(next)), costOf(d.cfg.Window), pool.size)
 	if ok = trusted && pool.free.TryAcquire(cost); !ok {
 		// The window is now as full as it can be, which may be a reason to park.
 		d.report(func() { d.window.limit = d.cfg.Reserve })
@@ -130,12 +136,30 @@ func (d *Delivery) borrow(room, lastFetch weir.Size, since pause) (ok bool) {
 	return ok
 }
 
+// overdraw finds memory for the next message, if it would not fit the reserve. It must
+// be called without mu.
+func (d *Delivery) overdraw(next int) (ok bool) {
+	if next <= d.cfg.Reserve.Bytes {
+		return true
+	}
+	cost := min(int64(next), overdraft)
+	ctx, cancel := context.WithTimeout(d.running, longestWait)
+	defer cancel()
+	if d.cfg.Pool.overdraft.Acquire(ctx, cost) != nil {
+		return false
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.window.overdrawn, d.window.arriving = d.window.overdrawn+cost, int64(next)
+	return true
+}
+
 // expect says how much is on its way to the window. It must be called without mu.
-func (d *Delivery) expect(size weir.Size) {
+func (d *Delivery) expect(msgs []weir.Message) {
 	if d.cfg.Pool != nil {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.window.arriving = costOf(size)
+		d.window.arriving = costOf(weir.SizeOf(msgs))
 		d.window.repay(d.window.used)
 	}
 }

@@ -28,14 +28,15 @@ func (r reader) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 	return r.src.Fetch(ctx, limit)
 }
 
-func (r reader) Wait(ctx context.Context) error {
+func (r reader) Wait(ctx context.Context) (bytes int, _ error) {
 	if len(r.src.rest.Messages) == 0 {
 		select {
 		case r.src.rest = <-r.src.runs:
 		case <-ctx.Done():
+			return 0, ctx.Err()
 		}
 	}
-	return ctx.Err()
+	return r.src.rest.Messages[0].Bytes(), nil
 }
 
 const kilobyte = 1000
@@ -138,23 +139,30 @@ func TestAFailingSinkBorrowsNoMore(t *testing.T) {
 	})
 }
 
-func TestLargeMessagesTakeTurns(t *testing.T) {
+func TestLargeMessagesOverdrawAPoolOnlySoFar(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cfg, all := pooled(), []*deliver.Delivery{}
-		cfg.Pool = must(deliver.NewPool(3 * 36 * kilobyte))
-		for range 20 {
-			time.Sleep(370 * time.Microsecond)
-			src := reader{src: newSource()}
-			src.src.feed(100, 100*kilobyte, weir.Lease{})
-			d, _ := start(t, src, taking(10*time.Millisecond, new(recorder)), cfg)
-			all = append(all, d)
+		cfg, held, stops := pooled(), 0, []func() error{}
+		large := func() reader {
+			src := newSource()
+			src.feed(2, 2<<20, weir.Lease{})
+			return reader{src: src}
 		}
-		time.Sleep(505 * time.Millisecond)
-		held := 0
-		for _, d := range all {
-			held += d.Stats().InFlight.Count
+		for range 12 {
+			count, stop := stalled(t, large(), cfg)
+			held, stops = held+count, append(stops, stop)
 		}
-		equal(t, "in flight", held, 3)
+		equal(t, "held: one in the pool, and the overdraft", held, 1+8)
+
+		small, waiting := new(recorder), new(recorder)
+		start(t, backlog(100), small, cfg)
+		start(t, large(), waiting, cfg)
+		time.Sleep(10 * time.Second)
+		equal(t, "written", []int{small.count(t), waiting.count(t)}, []int{100, 0})
+		for _, stop := range stops {
+			equal(t, "error", stop(), nil)
+		}
+		time.Sleep(time.Second)
+		equal(t, "written", waiting.count(t), 2)
 	})
 }
 

@@ -65,14 +65,38 @@ func (j *Journal) passDamage(s *scanner, seg segment) (*DamageError, error) {
 	return &DamageError{Path: numberedPath(j.dir, seg.base, segmentSuffix), Byte: from.Byte, From: from.Offset, To: s.at.Offset}, nil
 }
 
-// read returns messages of seg from offset on: at least one, or an error.
-func (c *cursor) read(seg segment, offset uint64, limit weir.Size) (msgs []weir.Message, err error) {
+// aim keeps what the cursor remembers only if that leads to offset.
+func (c *cursor) aim(seg segment, offset uint64) {
 	if c.frame.offset != offset {
 		c.frame, c.records = frame{}, nil
 	}
 	if !c.started || c.base != seg.base || c.frame.count == 0 && c.at.Offset > offset {
 		c.started, c.base, c.at = true, seg.base, startOf(seg.base)
 	}
+}
+
+// peek returns the mean size in the frame that holds offset, where a large message is
+// alone. It leaves any error for read to report.
+func (c *cursor) peek(seg segment, offset uint64) (bytes int) {
+	if c.aim(seg, offset); c.frame.count > 0 {
+		return len(c.records) / c.frame.count
+	}
+	_ = c.j.scan(seg, c.at, func(s *scanner) error {
+		f, err := s.peek()
+		for ; err == nil && s.after(f).Offset <= offset; f, err = s.peek() {
+			s.skip(f)
+		}
+		if err == nil {
+			c.at, bytes = s.at, f.length/f.count
+		}
+		return err
+	})
+	return bytes
+}
+
+// read returns messages of seg from offset on: at least one, or an error.
+func (c *cursor) read(seg segment, offset uint64, limit weir.Size) (msgs []weir.Message, err error) {
+	c.aim(seg, offset)
 	out := gathering{next: offset, end: seg.end, room: limit}
 	err = c.j.scan(seg, c.at, func(s *scanner) error {
 		for {

@@ -187,7 +187,10 @@ func TestCloseEndsWhatIsWaiting(t *testing.T) {
 
 		errs := make(chan error, 4)
 		go func() { _, err := j.Append(context.Background(), numbered(1, 1, 3000)); errs <- err }()
-		go func() { errs <- r.Wait(context.Background()) }()
+		go func() {
+			_, err := r.Wait(context.Background())
+			errs <- err
+		}()
 		synctest.Wait()
 		check(t, j.Close())
 		errs <- r.Commit(t.Context(), weir.Progress{Next: 1})

@@ -29,9 +29,14 @@ func (r *reader) usable() error {
 	return nil
 }
 
-func (r *reader) Wait(ctx context.Context) error {
-	_, _, _, err := r.await(ctx)
-	return err
+func (r *reader) Wait(ctx context.Context) (bytes int, _ error) {
+	seg, offset, _, err := r.await(ctx)
+	if err != nil {
+		return 0, err
+	}
+	r.fetching.Lock()
+	defer r.fetching.Unlock()
+	return r.cursor.peek(seg, offset), nil
 }
 
 // await waits for a message to fetch, and says where it is.

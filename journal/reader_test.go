@@ -199,3 +199,21 @@ func TestADuplicateThatIsDoneOutOfOrderIsCountedOnce(t *testing.T) {
 		equal(t, "stats", j.Stats().Readers["r"], ReaderStats{Position: 100, Done: 100, Duplicates: 3})
 	}
 }
+
+func TestWaitTellsALargeMessageFromSmallOnes(t *testing.T) {
+	const large = 200 << 10
+	j := openOn(t, disktest.New(), Config{})
+	sizes := []int{100, 100, large, large, 100, large, 100}
+	var msgs []weir.Message
+	for n, size := range sizes {
+		msgs = append(msgs, weir.Message{Body: body(uint64(n), size)})
+	}
+	must(j.Append(t.Context(), weir.BatchOf(msgs...)))
+	r := must(j.Reader("r"))
+	for n, size := range sizes {
+		if bytes := must(r.Wait(t.Context())); bytes < size || bytes > size+50 {
+			t.Errorf("message %d has %d bytes, and Wait says %d", n, size, bytes)
+		}
+		checkRange(t, must(r.Fetch(t.Context(), weir.Size{Count: 1})).Messages, uint64(n), uint64(n+1))
+	}
+}

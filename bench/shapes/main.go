@@ -48,6 +48,7 @@ func cases(quick bool) (all []measure.Case, _ error) {
 	add("thousand-keys", shape{route: toHTTP, paths: "key: k,", keys: 1000, bytes: usual, events: 500_000})
 	add("million-keys", shape{route: toHTTP, paths: "key: k,", keys: 1_000_000, bytes: usual, events: 1_000_000})
 	add("one-of-250-streams", shape{route: toFile, idle: 249, bytes: usual, events: 500_000})
+	add("100-streams-huge", shape{route: toFile, streams: 100, bytes: huge, events: 800})
 	add("id-file", shape{route: toFile, paths: "id: id,", bytes: usual, events: 500_000})
 	add("id-sqlite", shape{route: toSQLite, paths: "id: id,", bytes: usual, events: 200_000})
 

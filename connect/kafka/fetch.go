@@ -12,9 +12,9 @@ import (
 const hoardTime = time.Second
 
 // Wait implements [weir.Reader].
-func (s *Source) Wait(ctx context.Context) error {
+func (s *Source) Wait(ctx context.Context) (bytes int, _ error) {
 	_, err := s.read(ctx, nil)
-	return err
+	return 0, err
 }
 
 // Fetch implements [weir.Source]. Partitions take turns. An [ErrPositionLost] in one
