@@ -37,8 +37,8 @@ func timeFor(size weir.Size) time.Duration {
 // A committer puts the batches that are waiting into one transaction, and then the next.
 type committer struct {
 	*Buffer
+	transactor
 	transactionalID string
-	client          *kgo.Client
 	timeout         time.Duration // of the client's transactions
 	maxBatchBytes   int
 	deferred        *appending // for the next transaction
@@ -57,8 +57,7 @@ func (b *Buffer) commitAll() {
 	})
 }
 
-// session commits until something fails. The next one's client has the same
-// transactional id, and so ends whatever transaction this one left open.
+// session commits until something fails.
 func (c *committer) session() error {
 	topic, err := c.ensure(c.life, c.cfg.design())
 	if err = cmp.Or(err, c.ensureReceipts(c.life), c.keeper.log.ensure(c.life)); err != nil {
@@ -67,7 +66,7 @@ func (c *committer) session() error {
 	c.maxBatchBytes = min(topic.maxBatchBytes, wholeBytes(c.cfg.ReaderBytes), maxLetterBytes/2)
 	c.trims.Store(!topic.expires)
 	defer c.disconnect()
-	if err := c.connect(abandonTime, requestTimeout); err != nil {
+	if err := c.prepare(abandonTime, requestTimeout); err != nil {
 		return c.describe(c.cfg.Topic, err)
 	}
 	c.update(func() { c.stats.Partitions, c.stats.Blocked = topic.partitions, nil })
@@ -95,14 +94,14 @@ func (c *committer) session() error {
 	return weir.ErrClosed
 }
 
-// connect makes sure of a client whose transactions have that timeout.
-func (c *committer) connect(timeout, patience time.Duration) (err error) {
+// prepare makes sure of a client whose transactions have that timeout.
+func (c *committer) prepare(timeout, patience time.Duration) (err error) {
 	if c.client != nil && c.timeout == timeout {
 		return nil
 	}
 	c.disconnect()
 	c.timeout = timeout
-	c.client, err = c.cfg.Cluster.client(append(producing(c.maxBatchBytes),
+	c.options, err = c.cfg.Cluster.options(append(producing(c.maxBatchBytes),
 		kgo.TransactionalID(c.transactionalID), kgo.TransactionTimeout(timeout), kgo.WithHooks(&c.cluster.link),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitionBy)), kgo.ConcurrentTransactionsBackoff(time.Millisecond))...)
 	if err != nil {
@@ -110,15 +109,7 @@ func (c *committer) connect(timeout, patience time.Duration) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(c.life, patience)
 	defer cancel()
-	_, _, err = c.client.ProducerID(ctx)
-	return err
-}
-
-func (c *committer) disconnect() {
-	if c.client != nil {
-		c.client.Close()
-		c.client = nil
-	}
+	return c.connect(ctx)
 }
 
 // gather waits for one batch, and takes with it those that are waiting.
@@ -153,7 +144,7 @@ func (c *committer) gather() (group []*appending, size weir.Size) {
 
 // commit returns once it has stopped reading the batches.
 func (c *committer) commit(group []*appending, size weir.Size) error {
-	if err := c.connect(timeFor(size), stallTime); err != nil {
+	if err := c.prepare(timeFor(size), stallTime); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())

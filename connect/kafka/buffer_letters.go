@@ -100,13 +100,7 @@ func (b *Buffer) countLetters() {
 func (l *Letters) span(ctx context.Context) (held span, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	cluster := &l.buffer.cluster
-	topic, err := describeTopic(ctx, cluster.client, l.topic)
-	if err == nil {
-		var starts, ends map[int32]int64
-		starts, ends, err = cluster.locateRetained(ctx, topic, Earliest())
-		held = span{starts[0], ends[0]}
-	} else if errors.Is(err, kerr.UnknownTopicOrPartition) {
+	if _, held, err = l.buffer.cluster.retained(ctx, l.topic, 0); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		err = nil
 	}
 	if err == nil {

@@ -34,12 +34,11 @@ type PipeConfig struct {
 // read only committed records: its output and its offsets are one transaction. Any
 // number of pipes may share a group.
 type Pipe struct {
-	cfg     PipeConfig
-	source  *Source
-	options []kgo.Opt
+	cfg    PipeConfig
+	source *Source
+	transactor
 	// id is the pipe's alone. It is the group that fences one that has lost its partitions.
-	id       string
-	producer *kgo.Client
+	id string
 
 	mu    sync.Mutex
 	stats PipeStats
@@ -85,7 +84,7 @@ func (p *Pipe) timeout() time.Duration { return min(p.source.cfg.SessionTimeout,
 // rejection with nowhere to go, and for [ErrPositionLost]. Run may be called once.
 func (p *Pipe) Run(ctx context.Context) error {
 	defer p.source.Close()
-	defer p.dropProducer()
+	defer p.disconnect()
 	for failures := 0; ctx.Err() == nil; {
 		items, err := p.gather(ctx)
 		if err == nil {

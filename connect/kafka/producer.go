@@ -29,6 +29,31 @@ func producing(maxBatchBytes int) []kgo.Opt {
 	}
 }
 
+// A transactor is a transactional client, made when it is needed. Each has the same
+// transactional id, and so ends whatever transaction the last one left open.
+type transactor struct {
+	options []kgo.Opt
+	client  *kgo.Client
+}
+
+// connect makes sure of a client that has its producer id.
+func (t *transactor) connect(ctx context.Context) (err error) {
+	if t.client == nil {
+		if t.client, err = kgo.NewClient(t.options...); err != nil {
+			return err
+		}
+	}
+	_, _, err = t.client.ProducerID(ctx)
+	return err
+}
+
+func (t *transactor) disconnect() {
+	if t.client != nil {
+		t.client.Close()
+		t.client = nil
+	}
+}
+
 // produce sends msgs, and returns when the fate of each is known. Nothing leaves
 // until all are queued, so a failure takes the rest of its partition with it, and
 // no message overtakes one that failed.

@@ -180,7 +180,7 @@ func (s *Source) outOfRange(ctx context.Context, a ask) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	partition, offset := a.feed.lease.Partition, a.from
-	_, has, err := s.retained(ctx, partition)
+	_, has, err := s.retained(ctx, s.cfg.Topic, partition)
 	var trimmed map[int32]int64
 	if err == nil && s.consult != nil {
 		_, trimmed, err = s.consult(ctx)

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,7 +98,7 @@ func (v survey) resolve(partition int32, known map[int32]position) (at position,
 func (s *Source) SeekOffset(ctx context.Context, partition int32, offset uint64) error {
 	ctx, cancel := within(ctx, s.life)
 	defer cancel()
-	topic, has, err := s.retained(ctx, partition)
+	topic, has, err := s.retained(ctx, s.cfg.Topic, partition)
 	if err != nil {
 		return s.describe(err)
 	}
@@ -123,25 +122,6 @@ func (s *Source) SeekTime(ctx context.Context, t time.Time) error {
 		return s.describe(err)
 	}
 	return s.describe(s.seek(ctx, topic, offsets))
-}
-
-// retained returns the offsets that a partition has.
-func (s *Source) retained(ctx context.Context, partition int32) (layout, span, error) {
-	topic, err := describeTopic(ctx, s.client, s.cfg.Topic)
-	if err != nil {
-		return topic, span{}, err
-	}
-	if _, exists := topic.leaders[partition]; !exists {
-		return topic, span{}, fmt.Errorf("there is no partition %d, only 0 to %d", partition, len(topic.leaders)-1)
-	}
-	starts, startsErr := s.locate(ctx, topic, Earliest())
-	ends, endsErr := s.locate(ctx, topic, Latest())
-	from, hasStart := starts[partition]
-	to, hasEnd := ends[partition]
-	if !hasStart || !hasEnd {
-		return topic, span{}, cmp.Or(startsErr, endsErr)
-	}
-	return topic, span{from, to}, nil
 }
 
 func (s *Source) seek(ctx context.Context, topic layout, offsets map[int32]int64) error {

@@ -112,6 +112,25 @@ func (in *inspector) locateRetained(ctx context.Context, topic layout, place Sta
 	return places, ends, cmp.Or(placeErr, startErr, endErr)
 }
 
+// retained returns the offsets that a partition has.
+func (in *inspector) retained(ctx context.Context, name string, partition int32) (layout, span, error) {
+	topic, err := describeTopic(ctx, in.client, name)
+	if err != nil {
+		return topic, span{}, err
+	}
+	if _, exists := topic.leaders[partition]; !exists {
+		return topic, span{}, fmt.Errorf("there is no partition %d, only 0 to %d", partition, len(topic.leaders)-1)
+	}
+	starts, startsErr := in.locate(ctx, topic, Earliest())
+	ends, endsErr := in.locate(ctx, topic, Latest())
+	from, hasStart := starts[partition]
+	to, hasEnd := ends[partition]
+	if !hasStart || !hasEnd {
+		return topic, span{}, cmp.Or(startsErr, endsErr)
+	}
+	return topic, span{from, to}, nil
+}
+
 // deleteBefore removes the records of each partition up to an offset.
 func (in *inspector) deleteBefore(ctx context.Context, topic string, offsets map[int32]int64) error {
 	var before kadm.Offsets

@@ -50,10 +50,10 @@ func (p *Pipe) transact(ctx context.Context, items []item) (err error) {
 }
 
 func (p *Pipe) attempt(ctx context.Context, output, letters []weir.Message, next map[weir.Lease]int64) error {
-	client, err := p.connect(ctx)
-	if err != nil {
+	if err := p.connect(ctx); err != nil {
 		return err
 	}
+	client := p.client
 	defer context.AfterFunc(ctx, client.Close)()
 	if err := client.BeginTransaction(); err != nil {
 		return err
@@ -67,31 +67,13 @@ func (p *Pipe) attempt(ctx context.Context, output, letters []weir.Message, next
 	return p.source.commitIn(ctx, client, p.id, next)
 }
 
-// connect returns a producer that has its id.
-func (p *Pipe) connect(ctx context.Context) (_ *kgo.Client, err error) {
-	if p.producer == nil {
-		if p.producer, err = kgo.NewClient(p.options...); err != nil {
-			return nil, err
-		}
-	}
-	_, _, err = p.producer.ProducerID(ctx)
-	return p.producer, err
-}
-
 // abort ends a transaction in whatever state, by starting a producer under the same id.
 func (p *Pipe) abort() {
-	p.dropProducer()
+	p.disconnect()
 	ctx, cancel := context.WithTimeout(context.Background(), p.timeout()/2)
 	defer cancel()
-	if _, err := p.connect(ctx); err != nil {
-		p.dropProducer() // The transaction then times out.
-	}
-}
-
-func (p *Pipe) dropProducer() {
-	if p.producer != nil {
-		p.producer.Close()
-		p.producer = nil
+	if p.connect(ctx) != nil {
+		p.disconnect() // The transaction then times out.
 	}
 }
 
