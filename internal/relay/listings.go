@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -102,13 +103,18 @@ func listEvents(ctx context.Context, op operation, out *listing) error {
 		if err != nil {
 			return err
 		}
+		// The writer keeps its error.
 		switch payload := payloadOf(m.Body); {
-		case offsets:
+		case payload.Event == nil && offsets:
 			err = writeLine(out, &api.Stored{Offset: m.Offset, ID: m.ID.String(), ReceivedAt: timeOf(m), Payload: payload})
 		case payload.Event == nil:
 			err = writeLine(out, &payload)
+		case offsets:
+			_, _ = out.Write(appendStoredHead(out.AvailableBuffer(), &m))
+			_, _ = out.Write(oneLine(m.Body))
+			_, err = out.WriteString("}\n")
 		default:
-			_, _ = out.Write(oneLine(m.Body)) // The writer keeps its error.
+			_, _ = out.Write(oneLine(m.Body))
 			err = out.WriteByte('\n')
 		}
 		if err != nil {
@@ -116,6 +122,14 @@ func listEvents(ctx context.Context, op operation, out *listing) error {
 		}
 	}
 	return nil
+}
+
+// appendStoredHead appends an [api.Stored] as far as its event, which the encoder would parse again.
+func appendStoredHead(b []byte, m *weir.Message) []byte {
+	b = strconv.AppendUint(append(b, `{"offset":`...), m.Offset, 10)
+	b = m.ID.AppendTo(append(b, `,"id":"`...))
+	b = m.Time.UTC().AppendFormat(append(b, `","received_at":"`...), time.RFC3339Nano)
+	return append(b, `","event":`...)
 }
 
 func listDead(ctx context.Context, op operation, out *listing) error {
