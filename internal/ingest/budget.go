@@ -3,8 +3,6 @@ package ingest
 import (
 	"context"
 	"errors"
-	"math/bits"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -69,17 +67,52 @@ func (b *budget) take(ctx context.Context, p limit.Priority, n int64) error {
 	return nil
 }
 
-// buffers holds a pool for each power of two.
-var buffers [bits.UintSize]sync.Pool
+// smallBody is the most that a body may be, as sent and once decoded, and not queue with large ones.
+const smallBody = 1 << 20
 
-func roundUp(n int) int { return 1 << bits.Len(uint(max(n, minBuffer)-1)) }
+// A workshop is a budget that is waited for. Large jobs queue outside it for a part of it,
+// so a small one finds room, and at worst waits for those that have begun.
+type workshop struct{ all, large budget }
 
-// getBuffer returns an empty buffer whose capacity is size, a power of two.
-func getBuffer(size int) *[]byte {
-	if b, ok := buffers[bits.Len(uint(size))].Get().(*[]byte); ok {
-		return b
-	}
-	return new(make([]byte, 0, size))
+func newWorkshop(total int64) workshop { return workshop{newBudget(total), newBudget(total * 3 / 5)} }
+
+// A job is a claim on a workshop.
+type job struct {
+	priority limit.Priority
+	memory   int64
+	large    bool
 }
 
-func putBuffer(b *[]byte) { buffers[bits.Len(uint(cap(*b)))].Put(b) }
+// inside is what a job takes of the whole. A large one that needs more than its part has that alone.
+func (w *workshop) inside(j job) int64 {
+	if j.large {
+		return min(j.memory, w.large.tiersOf(j.priority)[0].size)
+	}
+	return j.memory
+}
+
+// begin calls wait only if there is no room at once.
+func (w *workshop) begin(j job, wait func() context.Context) error {
+	take := func(b *budget, n int64) error {
+		if b.tryTake(j.priority, n) {
+			return nil
+		}
+		return b.take(wait(), j.priority, n)
+	}
+	if j.large {
+		if err := take(&w.large, j.memory); err != nil {
+			return err
+		}
+	}
+	err := take(&w.all, w.inside(j))
+	if err != nil && j.large {
+		w.large.give(j.priority, j.memory)
+	}
+	return err
+}
+
+func (w *workshop) end(j job) {
+	if w.all.give(j.priority, w.inside(j)); j.large {
+		w.large.give(j.priority, j.memory)
+	}
+}

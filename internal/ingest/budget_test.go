@@ -1,11 +1,16 @@
 package ingest
 
 import (
+	"bytes"
 	"errors"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/weirflow/weir"
 	. "github.com/weirflow/weir/internal/testenv"
 	"github.com/weirflow/weir/limit"
 )
@@ -15,7 +20,7 @@ func TestLowerPriorityIsRefusedMemoryFirst(t *testing.T) {
 	for _, greedy := range priorities {
 		synctest.Test(t, func(t *testing.T) {
 			in := Must(Open(t.TempDir(), 1<<20))
-			for in.working.tryTake(greedy, 1<<10) {
+			for in.working.all.tryTake(greedy, 1<<10) {
 			}
 			for _, p := range priorities {
 				request, err := in.Receive(Body{Reader: strings.NewReader(`{"pad":"` + strings.Repeat("x", 20_000) + `"}`), Length: -1, Priority: p})
@@ -26,4 +31,42 @@ func TestLowerPriorityIsRefusedMemoryFirst(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSmallBodiesAndPlainRefusalsDoNotWaitBehindLargeOnes(t *testing.T) {
+	small, large, over := []byte(strings.Repeat(usual+"\n", 500)), bytes.Repeat([]byte(" "), 2*smallBody), make([]byte, MaxBody+1)
+	encodings := []string{"gzip", "deflate", "snappy", "x-snappy-framed"}
+	wideWindow := []byte("\x28\xb5\x2f\xfd\x00\x70\x01\x00\x00")
+	declared := Must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))).EncodeAll(over, nil)
+	synctest.Test(t, func(t *testing.T) {
+		in, began := Must(Open(t.TempDir(), 20<<20)), time.Now()
+		slow := Request{body: spool{intake: in}}
+		Equal(t, "error", slow.reserve(maxWindow, MaxBody), nil)
+		waiting := make(chan error, len(encodings))
+		for _, name := range encodings {
+			go func() { waiting <- receive(in, compress(name, large), Body{Encoding: name}).err }()
+			synctest.Wait()
+		}
+		Equal(t, "large bodies done", len(waiting), 0)
+
+		Equal(t, "plain events", len(receive(in, small, Body{}).Good), 500)
+		for _, name := range encodings {
+			Equal(t, name, len(receive(in, compress(name, small), Body{Encoding: name}).Good), 500)
+		}
+		for i, c := range [][]byte{wideWindow, declared, compress("snappy", over)} {
+			Equal(t, "too large", errors.Is(receive(in, c, Body{Encoding: []string{"zstd", "zstd", "snappy"}[i]}).err, weir.ErrTooLarge), true)
+		}
+		Equal(t, "waited", time.Since(began), 0)
+
+		slow.unreserve()
+		for range encodings {
+			Equal(t, "a large body's error", <-waiting, nil)
+		}
+		checkNothingIsHeld(t, in)
+	})
+
+	// zstd's decoders are shared, and so cannot be used in a bubble.
+	in := Must(Open(t.TempDir(), 20<<20))
+	Equal(t, "error", (&Request{body: spool{intake: in}}).reserve(maxWindow, MaxBody), nil)
+	Equal(t, "zstd", len(receive(in, compress("zstd", small), Body{Encoding: "zstd"}).Good), 500)
 }

@@ -21,27 +21,29 @@ type decoder struct {
 	memory int
 	// with calls use with the decoded body.
 	with func(body *io.SectionReader, use func(io.Reader) error) error
-	// larger takes over if with returns errNeedsMore, which it does before calling use.
-	larger *decoder
 }
 
-var errNeedsMore = errors.New("the decoder needs more memory")
+// An encoding chooses decoders by the first bytes of a body, or refuses one that they show
+// to be over a limit. Small is tried first, unless it is zero.
+type encoding func(head []byte) (small, large decoder, _ error)
 
-// An encoding chooses a decoder by the first bytes of a body.
-type encoding func(head []byte) decoder
+// errSwells is for a body that comes to more than its decoder was ready for.
+var errSwells = errors.New("the body is larger than it seemed")
 
-func always(d decoder) encoding { return func([]byte) decoder { return d } }
+func always(d decoder) encoding {
+	return func([]byte) (small, large decoder, _ error) { return d, d, nil }
+}
 
 var encodings = map[string]encoding{
 	"": nil, "identity": nil,
 	"gzip": always(gzipDecoder), "x-gzip": always(gzipDecoder),
 	"deflate": always(zlibDecoder), "zlib": always(zlibDecoder),
-	"zstd":   always(zstdDecoder),
-	"lz4":    always(decoder{2*maxWindow + 1<<20, withLZ4, nil}), // A block, before and after.
+	"zstd":   zstdFor,
+	"lz4":    always(decoder{2*maxWindow + 1<<20, withLZ4}), // A block, before and after.
 	"snappy": snappyFor, "x-snappy-framed": snappyFor,
 }
 
-var gzipDecoder, zlibDecoder = decoder{128 << 10, withGzip, nil}, decoder{128 << 10, withZlib, nil}
+var gzipDecoder, zlibDecoder = decoder{128 << 10, withGzip}, decoder{128 << 10, withZlib}
 
 func encodingNamed(name string) (encoding, error) {
 	e, known := encodings[strings.ToLower(strings.TrimSpace(name))]
@@ -52,21 +54,55 @@ func encodingNamed(name string) (encoding, error) {
 }
 
 func (r *Request) uncompress(e encoding) error {
-	if e == nil || r.body.size() == 0 {
+	sent := r.body.size()
+	if e == nil || sent == 0 {
 		return nil
 	}
-	return r.decode(e(r.head(16)))
-}
-
-func (r *Request) decode(d decoder) error {
-	if err := r.reserve(d.memory); err != nil {
+	small, large, err := e(r.head(32))
+	if err != nil {
 		return err
 	}
-	err := d.with(r.body.section(0, r.body.size()), r.replaceBody)
-	if r.unreserve(); errors.Is(err, errNeedsMore) {
-		return r.decode(*d.larger)
+	// Most bodies that are sent larger than this would be decoded in vain.
+	if small.with != nil && sent <= smallBody/4 {
+		if err := r.decodeSmall(small); !errors.Is(err, errSwells) {
+			return err
+		}
+	}
+	return r.decodeLarge(large)
+}
+
+func (r *Request) decodeSmall(d decoder) error {
+	if err := r.reserve(d.memory, smallBody); err != nil {
+		return err
+	}
+	defer r.unreserve()
+	return r.decode(d, func(plain io.Reader) error { return r.replaceBody(plain, smallBody) })
+}
+
+func (r *Request) decodeLarge(d decoder) error {
+	if err := r.reserve(d.memory, MaxBody); err != nil {
+		return err
+	}
+	defer r.unreserve()
+	// What has swollen beyond belief is measured before it is written, which costs far more.
+	const belief = 32
+	err := r.decode(d, func(plain io.Reader) error {
+		err := r.replaceBody(plain, min(belief*r.body.size(), MaxBody))
+		if errors.Is(err, errSwells) {
+			if n, _ := io.CopyN(io.Discard, plain, MaxBody); n+belief*r.body.size() >= MaxBody {
+				return errBodyTooLarge
+			}
+		}
+		return err
+	})
+	if errors.Is(err, errSwells) {
+		return r.decode(d, func(plain io.Reader) error { return r.replaceBody(plain, MaxBody) })
 	}
 	return err
+}
+
+func (r *Request) decode(d decoder, use func(io.Reader) error) error {
+	return d.with(r.body.section(0, r.body.size()), use)
 }
 
 // toUTF8 obeys a byte order mark.
@@ -75,7 +111,7 @@ func (r *Request) toUTF8() error {
 	if head := r.head(1); len(head) == 0 || head[0] < utf8.RuneSelf {
 		return nil
 	}
-	return r.replaceBody(transform.NewReader(r.body.section(0, r.body.size()), unicode.BOMOverride(transform.Nop)))
+	return r.replaceBody(transform.NewReader(r.body.section(0, r.body.size()), unicode.BOMOverride(transform.Nop)), MaxBody)
 }
 
 // head returns up to n bytes from the start of the body.
@@ -88,16 +124,20 @@ func (r *Request) head(n int) []byte {
 	return head[:n]
 }
 
-func (r *Request) replaceBody(with io.Reader) error {
-	return r.rewrite(func(into *spool) error { return into.fill(with) })
+func (r *Request) replaceBody(with io.Reader, most int64) error {
+	return r.rewrite(func(into *spool) error { return into.fill(with, most) })
 }
 
+// rewrite leaves the body as it was if it fails.
 func (r *Request) rewrite(write func(into *spool) error) error {
 	decoded := spool{intake: r.body.intake, priority: r.body.priority}
-	err := cmp.Or(write(&decoded), decoded.finish())
+	if err := cmp.Or(write(&decoded), decoded.finish()); err != nil {
+		decoded.release()
+		return err
+	}
 	r.body.release()
 	r.body = decoded
-	return err
+	return nil
 }
 
 var gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -31,6 +33,9 @@ func TestEachEncodingDecodesAndKeepsToTheLimits(t *testing.T) {
 		for _, broken := range [][]byte{compressed[:len(compressed)/2], compressed[:len(compressed)-1], []byte("{}")} {
 			Equal(t, fmt.Sprint(name, " of ", len(broken), " bytes is invalid"), errors.Is(receive(in, broken, body).err, ErrInvalid), true)
 		}
+		if name == "gzip" || name == "zstd" {
+			Equal(t, name+" at the limit", receive(in, compress(name, bomb[1:]), body).err, nil)
+		}
 		Equal(t, name+" is too large", errors.Is(receive(in, compress(name, bomb), body).err, weir.ErrTooLarge), true)
 	}
 }
@@ -50,7 +55,11 @@ func FuzzSnappyBlocksMatchTheLibrary(f *testing.F) {
 	f.Add(compress("snappy", []byte(strings.Repeat("abcabd", 50))))
 	f.Fuzz(func(t *testing.T, block []byte) {
 		var got []byte
-		err := snappyFor(block).with(io.NewSectionReader(bytes.NewReader(block), 0, int64(len(block))), func(r io.Reader) (err error) {
+		_, d, err := snappyFor(block)
+		if err != nil {
+			return
+		}
+		err = d.with(io.NewSectionReader(bytes.NewReader(block), 0, int64(len(block))), func(r io.Reader) (err error) {
 			got, err = io.ReadAll(r)
 			return err
 		})
@@ -61,4 +70,13 @@ func FuzzSnappyBlocksMatchTheLibrary(f *testing.F) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	})
+}
+
+func TestASwollenBodyIsRefusedWithoutBeingWritten(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "spool")
+	in := Must(Open(dir, 64<<20))
+	Equal(t, "error", os.Remove(dir), nil)
+	for _, name := range []string{"gzip", "zstd"} {
+		Equal(t, name, receive(in, compress(name, make([]byte, MaxBody+8<<20)), Body{Encoding: name}).err, errBodyTooLarge)
+	}
 }

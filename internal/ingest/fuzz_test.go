@@ -75,7 +75,7 @@ func checkOutcome(t *testing.T, in *Intake, got outcome) {
 
 func checkNothingIsHeld(t *testing.T, in *Intake) {
 	Equal(t, "files left", len(Must(os.ReadDir(in.dir))), 0)
-	for _, b := range []*budget{&in.holding, &in.working, &in.rereading} {
+	for _, b := range []*budget{&in.holding, &in.working.all, &in.working.large, &in.rereading.all, &in.rereading.large} {
 		Equal(t, "all memory is free", b.tryTake(limit.Low, int64(b.total)), true)
 		b.give(limit.Low, int64(b.total))
 	}

@@ -3,7 +3,8 @@
 // A body is received, decoded and parsed, one step after another, each into a
 // spool. The only memory that a step waits for is its own workspace, which it
 // takes all at once and holds only while it computes; so the budget cannot
-// deadlock, and neither a slow client nor a full stream can tie it up.
+// deadlock, and neither a slow client nor a full stream can tie it up. Large
+// bodies wait for it apart from small ones.
 package ingest
 
 import (
@@ -53,8 +54,8 @@ func (e *unreadableError) Unwrap() []error { return []error{ErrInvalid, e.cause}
 type Intake struct {
 	dir       string
 	holding   budget                   // spools that are in memory
-	working   budget                   // decompressors and scanners
-	rereading budget                   // reading events back from a spool on disk
+	working   workshop                 // decompressors and scanners
+	rereading workshop                 // reading events back from a spool on disk
 	deadline  atomic.Pointer[deadline] // the latest that was needed
 }
 
@@ -68,16 +69,18 @@ func Open(dir string, memory int64) (*Intake, error) {
 	for _, name := range leftovers {
 		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
 	}
-	return &Intake{dir: dir, holding: newBudget(memory * 4 / 10), working: newBudget(memory * 5 / 10), rereading: newBudget(memory / 10)}, err
+	return &Intake{dir: dir, holding: newBudget(memory * 4 / 10), working: newWorkshop(memory * 5 / 10), rereading: newWorkshop(memory / 10)}, err
 }
 
 // Short reports whether a request of normal priority would have to wait for memory.
 func (in *Intake) Short() bool {
-	room := in.working.tryTake(limit.Normal, minBuffer)
-	if room {
-		in.working.give(limit.Normal, minBuffer)
+	for _, b := range [...]*budget{&in.working.all, &in.working.large} {
+		if !b.tryTake(limit.Normal, minBuffer) {
+			return true
+		}
+		b.give(limit.Normal, minBuffer)
 	}
-	return !room
+	return false
 }
 
 // A Body is a request's content.
@@ -105,7 +108,7 @@ type Request struct {
 	Fingerprint uint64
 
 	waited          time.Duration
-	workspace       int64
+	job             job
 	body, good, bad spool
 	firstFault      error
 	oversized       int64
@@ -128,7 +131,7 @@ func (in *Intake) Receive(body Body) (_ *Request, err error) {
 			r.Close()
 		}
 	}()
-	if err := cmp.Or(r.body.fill(body.Reader), r.body.finish()); err != nil {
+	if err := cmp.Or(r.body.fill(body.Reader, MaxBody), r.body.finish()); err != nil {
 		return nil, err
 	}
 	if err := r.uncompress(encoding); err != nil {
@@ -143,20 +146,27 @@ func (in *Intake) Receive(body Body) (_ *Request, err error) {
 	return r, nil
 }
 
-// reserve waits for workspace, for as long as the request may be held.
-func (r *Request) reserve(n int) error {
-	working := &r.body.intake.working
-	if !working.tryTake(r.body.priority, int64(n)) {
-		defer func(began time.Time) { r.waited += time.Since(began) }(time.Now())
-		if err := working.take(r.Held(), r.body.priority, int64(n)); err != nil {
-			return err
-		}
+// reserve waits for workspace to go through size bytes, for as long as the request may be held.
+func (r *Request) reserve(memory int, size int64) error {
+	if r.job = (job{r.body.priority, int64(memory), size > smallBody}); r.job.large {
+		// Many at once would finish no sooner, and would leave small ones no processor.
+		r.job.memory = max(r.job.memory, smallBody)
 	}
-	r.workspace = int64(n)
-	return nil
+	var began time.Time
+	var held context.Context
+	err := r.body.intake.working.begin(r.job, func() context.Context {
+		if held == nil {
+			began, held = time.Now(), r.Held()
+		}
+		return held
+	})
+	if held != nil {
+		r.waited += time.Since(began)
+	}
+	return err
 }
 
-func (r *Request) unreserve() { r.body.intake.working.give(r.body.priority, r.workspace) }
+func (r *Request) unreserve() { r.body.intake.working.end(r.job) }
 
 // A deadline is shared by the requests of about one moment, to spare each a timer.
 type deadline struct {

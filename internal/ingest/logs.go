@@ -9,7 +9,7 @@ import (
 
 // parseLogs sorts an OTLP export. A record's number stands for its line.
 func (r *Request) parseLogs(format otlp.Format) error {
-	if err := r.reserve(otlp.Workspace(r.body.size())); err != nil {
+	if err := r.reserve(otlp.Workspace(r.body.size()), r.body.size()); err != nil {
 		return err
 	}
 	defer r.unreserve()

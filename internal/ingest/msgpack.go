@@ -21,7 +21,7 @@ var errMessagePack = errors.New("malformed MessagePack")
 // unpack replaces a body of MessagePack with NDJSON. It takes maps, arrays of them, and Fluent
 // Bit's entries, which it writes as Fluent Bit would have: the record, with its time as "date".
 func (r *Request) unpack() error {
-	if err := r.reserve(unpackMemory); err != nil {
+	if err := r.reserve(unpackMemory, r.body.size()); err != nil {
 		return err
 	}
 	defer r.unreserve()

@@ -35,7 +35,7 @@ func (r *Request) parse(body Body) error {
 		if r.body.file != nil {
 			need *= 2
 		}
-		if err := r.reserve(need); err != nil {
+		if err := r.reserve(need, r.body.size()); err != nil {
 			return err
 		}
 		defer r.unreserve()

@@ -14,26 +14,30 @@ import (
 )
 
 // snappyFor tells the two forms apart by their opening, since senders call both "snappy".
-func snappyFor(head []byte) decoder {
+func snappyFor(head []byte) (small, large decoder, _ error) {
 	const frame = 64 << 10
 	if bytes.HasPrefix(head, []byte("\xff\x06\x00\x00sNaPpY")) {
-		return decoder{memory: 4 * frame, with: func(body *io.SectionReader, use func(io.Reader) error) error {
+		return always(decoder{4 * frame, func(body *io.SectionReader, use func(io.Reader) error) error {
 			return use(s2.NewReader(body, s2.ReaderMaxBlockSize(frame)))
-		}}
+		}})(head)
 	}
-	size, _ := binary.Uvarint(head)
+	size, width := binary.Uvarint(head)
+	if width <= 0 {
+		return small, large, &unreadableError{errSnappy}
+	} else if size > MaxBody {
+		return small, large, errBodyTooLarge
+	}
 	window := roundUp(int(min(size, maxWindow)))
-	return decoder{memory: window, with: func(body *io.SectionReader, use func(io.Reader) error) error {
-		in := bufio.NewReader(body)
-		if _, err := binary.ReadUvarint(in); err != nil {
-			return &unreadableError{errSnappy}
-		} else if size > MaxBody {
-			return errBodyTooLarge
-		}
+	large = decoder{window, func(body *io.SectionReader, use func(io.Reader) error) error {
+		in := bufio.NewReader(io.NewSectionReader(body, int64(width), body.Size()))
 		ring := getBuffer(window)
 		defer putBuffer(ring)
 		return use(&snappyBlock{in: in, size: int(size), window: (*ring)[:window]})
 	}}
+	if size <= smallBody {
+		small = large
+	}
+	return small, large, nil
 }
 
 var errSnappy = errors.New("snappy: corrupt input")

@@ -111,8 +111,8 @@ func (s *spool) flush() error {
 	return nil
 }
 
-// fill reads r to its end, or fails as soon as it passes [MaxBody].
-func (s *spool) fill(r io.Reader) error {
+// fill reads r to its end, or fails as soon as it passes [MaxBody] or the most that is expected.
+func (s *spool) fill(r io.Reader, most int64) error {
 	for {
 		if err := s.makeRoom(); err != nil {
 			return err
@@ -122,6 +122,8 @@ func (s *spool) fill(r io.Reader) error {
 		switch {
 		case s.size() > MaxBody:
 			return errBodyTooLarge
+		case s.size() > most:
+			return errSwells
 		case err == io.EOF:
 			return nil
 		case err != nil:
@@ -201,8 +203,9 @@ func (s *spool) records(yield func([]byte, error) bool) {
 func (s *spool) fileRecords(yield func([]byte, error) bool) {
 	size := roundUp(max(lengthSize+s.longest, fileBuffer))
 	// Holders of this budget wait for nothing but the disk, so the wait is short.
-	_ = s.intake.rereading.take(context.Background(), s.priority, int64(size))
-	defer s.intake.rereading.give(s.priority, int64(size))
+	reading := job{s.priority, int64(size), s.written > smallBody}
+	_ = s.intake.rereading.begin(reading, context.Background)
+	defer s.intake.rereading.end(reading)
 	buf := getBuffer(size)
 	defer putBuffer(buf)
 

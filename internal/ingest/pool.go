@@ -1,0 +1,50 @@
+package ingest
+
+import (
+	"math/bits"
+	"sync"
+	"weak"
+)
+
+// A weakPool lends things that are too large to keep. A [sync.Pool] holds its own through
+// a collection, so each kind's would add to the heap that the collector allows for.
+type weakPool[T any] struct{ pool sync.Pool }
+
+// get returns nil if it has none.
+func (p *weakPool[T]) get() *T {
+	spare, _ := p.pool.Get().(weak.Pointer[T])
+	return spare.Value()
+}
+
+func (p *weakPool[T]) put(spare *T) { p.pool.Put(weak.Make(spare)) } //nolint:staticcheck // It is one pointer.
+
+// There is a pool for each power of two.
+var (
+	buffers      [bits.UintSize]sync.Pool
+	largeBuffers [bits.UintSize]weakPool[[]byte]
+)
+
+const largeBuffer = 512 << 10
+
+func roundUp(n int) int { return 1 << bits.Len(uint(max(n, minBuffer)-1)) }
+
+// getBuffer returns an empty buffer whose capacity is size, a power of two.
+func getBuffer(size int) (b *[]byte) {
+	if class := bits.Len(uint(size)); size < largeBuffer {
+		b, _ = buffers[class].Get().(*[]byte)
+	} else {
+		b = largeBuffers[class].get()
+	}
+	if b == nil {
+		return new(make([]byte, 0, size))
+	}
+	return b
+}
+
+func putBuffer(b *[]byte) {
+	if class := bits.Len(uint(cap(*b))); cap(*b) < largeBuffer {
+		buffers[class].Put(b)
+	} else {
+		largeBuffers[class].put(b)
+	}
+}
