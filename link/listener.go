@@ -66,8 +66,8 @@ type Listener struct {
 	stats  ListenerStats
 }
 
-// Admit returns a listener that admits the connections of inner. For TLS, put it
-// under [crypto/tls.NewListener].
+// Admit returns a listener that admits the connections of inner. For TLS, see
+// [Conn.ServeTLS].
 func (l *Link) Admit(inner net.Listener, cfg Admission) (*Listener, error) {
 	if l.closed.Load() {
 		return nil, errClosed

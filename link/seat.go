@@ -28,6 +28,7 @@ type seat struct {
 
 	idle      atomic.Int64 // Since when, as the server says.
 	used      atomic.Int64 // When bytes last moved, or zero if none have.
+	known     atomic.Bool  // It has been active.
 	disgraced atomic.Bool  // It was evicted for stalling.
 }
 
@@ -36,7 +37,11 @@ type seat struct {
 func (c *Conn) SetIdle(since time.Time) { c.seat.idle.Store(int64(max(1, since.Sub(c.link.born)+1))) }
 
 // SetActive says that the connection has work, and must keep its place.
-func (c *Conn) SetActive() { c.seat.idle.Store(active) }
+func (c *Conn) SetActive() {
+	if c.seat.idle.Store(active); !c.seat.known.Load() {
+		c.seat.known.Store(true)
+	}
+}
 
 // ConnState is a hook for [http.Server], which tells a [Listener] which connections
 // are between requests.

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -100,7 +99,7 @@ func (s *Server) serve(serving, alive context.Context, out *link.Link, socket ne
 	plain := socket
 	defer context.AfterFunc(alive, func() { plain.Close() })()
 	if s.cfg.TLS != nil {
-		socket = tls.Server(socket, s.cfg.TLS)
+		socket = link.ConnOf(socket).ServeTLS(s.cfg.TLS)
 	}
 	c, err := newConn(socket, out)
 	if err == nil {

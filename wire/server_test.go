@@ -17,6 +17,7 @@ import (
 	"github.com/weirflow/weir/flow"
 	. "github.com/weirflow/weir/internal/testenv"
 	"github.com/weirflow/weir/journal"
+	"github.com/weirflow/weir/link"
 	"github.com/weirflow/weir/wire"
 )
 
@@ -68,6 +69,37 @@ func TestTLS(t *testing.T) {
 		Contains(t, Write(t, Must(client.Producer("s", 0)), []weir.Message{sized(1 << 20), sized(1)}, c.result), c.text)
 		client.Close()
 	}
+}
+
+func TestAHandshakeUnderWayIsDisplacedLast(t *testing.T) {
+	pem := NewCertificate().PEM()
+	cfg := wire.ServerConfig{TLS: &tls.Config{Certificates: []tls.Certificate{Must(tls.X509KeyPair(pem, pem))}}, Admission: link.Admission{MaxConns: 1}}
+	onSite(t, cfg, func(t *testing.T, s *site) {
+		for says, want := range map[string]time.Duration{"": 500 * time.Millisecond, "\x16\x03\x01": 2500 * time.Millisecond} {
+			stalled, began := Must(s.dial(t.Context(), "")), time.Now()
+			Must(stalled.Write([]byte(says)))
+			newcomer := Must(s.dial(t.Context(), ""))
+			Must(io.ReadAll(stalled))
+			Equal(t, "it kept its place for", time.Since(began).Truncate(100*time.Millisecond), want)
+			newcomer.Close()
+			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestOnlyAConnectionWithNoChannelIsDisplaced(t *testing.T) {
+	onSite(t, wire.ServerConfig{Admission: link.Admission{MaxConns: 1}}, func(t *testing.T, s *site) {
+		first, second := s.producer("s"), s.client(wire.ClientConfig{})
+		resume, began := s.stall("s"), time.Now()
+		held := publishing(t.Context(), first, message("a"))
+		synctest.Wait()
+		time.AfterFunc(10*time.Second, resume)
+		Must(second.Ping(t.Context()))
+		Equal(t, "the second waited for the first's work", time.Since(began) > 10*time.Second, true)
+		Equal(t, "error", <-held, nil)
+		Must(first.Publish(t.Context(), message("b")))
+		Equal(t, "stored", s.stored("s"), []string{"a", "b"})
+	})
 }
 
 func TestShutdownAnswersWhatHasBegun(t *testing.T) {

@@ -92,7 +92,8 @@ func (s *session) greet() error {
 		s.server.denied.Add(1)
 		return errWrongToken
 	}
-	seat.SetActive()
+	seat.SetActive() // It is a stranger no more.
+	s.noteWork()
 	welcome := frame{kind: kindWelcome, numbers: numbers{version, toMillis(cfg.Silence), uint64(s.server.largest())}}
 	return errors.Join(s.conn.establish(cfg.Silence), s.conn.send(s.ctx, link.Urgent, &welcome))
 }
@@ -178,10 +179,21 @@ func (s *session) open(f *frame) error {
 	if f.channel == 0 || s.intakes[f.channel] != nil || s.feeds[f.channel] != nil {
 		return f.unexpected()
 	}
+	defer s.noteWork()
 	if f.kind == kindOpen {
 		return s.openIntake(f)
 	}
 	return s.openFeed(f)
+}
+
+// noteWork lets a newcomer take the place of a connection that has no channel, whose
+// client dials again when it has need. It needs mu once there may be channels.
+func (s *session) noteWork() {
+	if seat := link.ConnOf(s.conn.socket); len(s.intakes)+len(s.feeds) > 0 {
+		seat.SetActive()
+	} else {
+		seat.SetIdle(time.Now())
+	}
 }
 
 // start runs a channel's goroutine in one of the places, of which the session holds
@@ -206,6 +218,7 @@ func (s *session) forget(channel uint32) {
 	defer s.mu.Unlock()
 	delete(s.intakes, channel)
 	delete(s.feeds, channel)
+	s.noteWork()
 }
 
 // refuseStalled frees the memory of batches that have had no piece since then.

@@ -86,11 +86,11 @@ func (s *Source) serve(seat *link.Conn) error {
 }
 
 // handshake outlasts a stop by a little, since messages may be right behind the sender's last part of it.
-func (s *Source) handshake(seat net.Conn) (*tls.Conn, error) {
+func (s *Source) handshake(seat *link.Conn) (*tls.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTime)
 	defer cancel()
 	defer context.AfterFunc(s.running, func() { time.AfterFunc(maxLateWait, cancel) })()
-	secure := tls.Server(seat, s.cfg.TLS)
+	secure := seat.ServeTLS(s.cfg.TLS)
 	return secure, secure.HandshakeContext(ctx)
 }
 
