@@ -89,12 +89,16 @@ func (c *Client) Stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.C
 // Stats returns a snapshot.
 func (c *Client) Stats() limit.CallerStats { return c.caller.Stats() }
 
-// claim tells the server the priority of ctx.
+// claim tells the server the priority of ctx. Metadata that a handler passes on has
+// its own client's claim, which may have been refused.
 func claim(ctx context.Context) context.Context {
-	if priority := limit.PriorityOf(ctx); priority != limit.Normal {
-		return metadata.AppendToOutgoingContext(ctx, PriorityKey, priority.String())
+	priority := limit.PriorityOf(ctx)
+	outgoing, _ := metadata.FromOutgoingContext(ctx) // A copy, or nil.
+	if priority == limit.Normal && len(outgoing[PriorityKey]) == 0 {
+		return ctx
 	}
-	return ctx
+	delete(outgoing, PriorityKey)
+	return metadata.NewOutgoingContext(ctx, metadata.Join(outgoing, metadata.Pairs(PriorityKey, priority.String())))
 }
 
 // asStatus gives a status to the errors that a [limit.Caller] makes itself.

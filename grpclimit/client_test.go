@@ -117,3 +117,14 @@ func TestCancellingEndsTheWaitForARetry(t *testing.T) {
 		Equal(t, "code", status.Code(err), codes.Canceled)
 	})
 }
+
+func TestAClaimThatWasRefusedIsNotPassedOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		trust := func(_ context.Context, _ string, claimed limit.Priority) limit.Priority { return claimed }
+		conn := serve(t, grpclimit.ServerConfig{Priority: trust}, taking(0, nil)).dialWith(grpclimit.ClientConfig{})
+		forwarding := metadata.NewOutgoingContext(t.Context(), metadata.Pairs(grpclimit.PriorityKey, "high"))
+		for _, ranked := range []limit.Priority{limit.Normal, limit.Low} {
+			Equal(t, "at the backend", Must(conn.priority(limit.WithPriority(forwarding, ranked))), ranked.String())
+		}
+	})
+}

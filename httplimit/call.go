@@ -90,7 +90,7 @@ func idempotent(r *http.Request) bool {
 // unsent reports whether there never was a connection.
 func unsent(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "dial"
+	return ok && (op.Op == "dial" || op.Op == "proxyconnect")
 }
 
 // broken tells the network's failures from those that would recur, such as a bad certificate.

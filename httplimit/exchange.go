@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 
@@ -43,6 +44,7 @@ func (e *exchange) WriteHeader(status int) {
 	if e.status < http.StatusOK && e.written == 0 {
 		e.status = status
 	}
+	e.Header().Del(UnprocessedHeader) // A proxy has it from its backend, and may have had effects of its own.
 	e.ResponseWriter.WriteHeader(status)
 }
 
@@ -53,8 +55,16 @@ func (e *exchange) Write(p []byte) (int, error) {
 	return onClient(&e.slot, func() (int, error) { return e.ResponseWriter.Write(p) })
 }
 
-// ReadFrom keeps sendfile within a handler's reach.
+// ReadFrom keeps sendfile within a handler's reach. With any source but a file, the
+// time that it takes may be the server's own.
 func (e *exchange) ReadFrom(r io.Reader) (int64, error) {
+	source := r
+	if limited, ok := r.(*io.LimitedReader); ok {
+		source = limited.R
+	}
+	if _, file := source.(fs.File); !file {
+		return io.Copy(struct{ io.Writer }{e}, r)
+	}
 	return onClient(&e.slot, func() (int64, error) { return io.Copy(e.ResponseWriter, r) })
 }
 

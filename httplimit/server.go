@@ -85,7 +85,7 @@ func (s *Server) serveStream(next http.Handler, w http.ResponseWriter, r *http.R
 		return err
 	}
 	defer end()
-	next.ServeHTTP(w, r)
+	next.ServeHTTP(&exchange{ResponseWriter: w, ctx: r.Context(), slot: slot{ended: true}}, r)
 	return nil
 }
 

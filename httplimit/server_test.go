@@ -196,3 +196,26 @@ func TestNetHTTPStillWorksThroughTheMiddleware(t *testing.T) {
 	Equal(t, "answer", Must(bufio.NewReader(response.Body).ReadString('\n')), "<nil> <nil> 1\n")
 	Eventually(t, "the form's file is removed", func() bool { return files() == 0 })
 }
+
+func TestAHandlerThatCopiesFromASlowSourceKeepsItsSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := Must(httplimit.NewServer(httplimit.ServerConfig{}))
+		backend, writing := io.Pipe()
+		time.AfterFunc(time.Minute, func() {
+			defer writing.Close()
+			Equal(t, "in flight", server.Stats().InFlight, 1)
+		})
+		get(t.Context(), server.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { Must(io.Copy(w, backend)) })), "/", "")
+	})
+}
+
+func TestAHandlerThatHasRunCannotPassOnThatNoneHas(t *testing.T) {
+	for _, longLived := range []bool{false, true} {
+		server := Must(httplimit.NewServer(httplimit.ServerConfig{LongLived: func(*http.Request) bool { return longLived }}))
+		answer := get(t.Context(), server.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set(httplimit.UnprocessedHeader, "1") // As a proxy copies it from its backend.
+			w.WriteHeader(http.StatusServiceUnavailable)
+		})), "/", "")
+		Equal(t, "unprocessed", answer.Header().Get(httplimit.UnprocessedHeader), "")
+	}
+}

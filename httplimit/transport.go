@@ -50,7 +50,8 @@ func NewTransport(cfg TransportConfig) (*Transport, error) {
 // RoundTrip sends a request, and again if it fails and is safe to repeat.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx := r.Context()
-	if priority := limit.PriorityOf(ctx); priority != limit.Normal {
+	// A proxy's request has its client's claim, which may have been refused.
+	if priority := limit.PriorityOf(ctx); priority != limit.PriorityNamed(r.Header.Get(PriorityHeader)) {
 		r = r.Clone(ctx)
 		r.Header.Set(PriorityHeader, priority.String())
 	}

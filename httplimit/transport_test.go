@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -94,6 +96,7 @@ func TestOnlyWhatIsSafeIsRetried(t *testing.T) {
 		"unprocessed, but read":   {method: "POST", oneShot: true, answer: &script{code: 503, headers: unprocessed}, attempts: 1},
 		"never connected":         {method: "POST", answer: &script{err: refused}, attempts: 3},
 		"never connected, closed": {method: "POST", oneShot: true, answer: &script{err: refused}, attempts: 1},
+		"no proxy":                {method: "POST", answer: &script{err: &net.OpError{Op: "proxyconnect", Err: refused}}, attempts: 3},
 		"cut off":                 {method: "POST", answer: &script{err: reset}, attempts: 1},
 		"cut off, idempotent":     {method: "PUT", answer: &script{err: reset}, attempts: 3},
 		"would recur":             {method: "PUT", answer: &script{err: errors.New("bad certificate")}, attempts: 1},
@@ -180,4 +183,15 @@ func TestARefusedPostIsHandledOnce(t *testing.T) {
 	Equal(t, "response", Must(send(transport, r)), "200 1 low order")
 	Equal(t, "retried", transport.Stats().Retries > 0, true)
 	Equal(t, "the caller's headers", len(r.Header), 0)
+}
+
+func TestAClaimThatWasRefusedIsNotPassedOn(t *testing.T) {
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, limit.PriorityNamed(r.Header.Get(httplimit.PriorityHeader)))
+	}))
+	defer backend.Close()
+	proxy := httputil.NewSingleHostReverseProxy(Must(url.Parse(backend.URL)))
+	proxy.Transport = Must(httplimit.NewTransport(httplimit.TransportConfig{Base: backend.Client().Transport}))
+	front := Must(httplimit.NewServer(httplimit.ServerConfig{})).Wrap(proxy)
+	Equal(t, "at the backend", get(t.Context(), front, "/", "high").Body.String(), "normal")
 }
