@@ -64,7 +64,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		export.Refuse(http.StatusRequestEntityTooLarge, err)
 	case errors.Is(err, ErrMediaType), errors.Is(err, errEncoding):
 		export.Refuse(http.StatusUnsupportedMediaType, err)
-	case errors.Is(err, ErrInvalid):
+	case errors.Is(err, ErrInvalid), weir.IsRejected(err):
 		export.Refuse(http.StatusBadRequest, err)
 	default:
 		export.Refuse(http.StatusServiceUnavailable, err)
@@ -93,18 +93,21 @@ func (h *Handler) store(export Export) (rejected int, why string, _ error) {
 
 	// Events may be many times their body, so they are made again rather than kept.
 	records, good := Records(io.NewSectionReader(bytes.NewReader(body), 0, int64(len(body))), payload.Format), 0
+	var firstFault error
 	for record, err := range records {
 		if err != nil {
 			return 0, "", err
 		}
 		if record.Fault == nil {
 			good++
-		} else if rejected++; why == "" {
-			why = record.Fault.Error()
+		} else if rejected++; rejected == 1 {
+			firstFault, why = record.Fault, record.Fault.Error()
 		}
 	}
-	if good == 0 {
-		return rejected, why, nil
+	if good == 0 && rejected > 0 {
+		return 0, "", weir.Reject(firstFault)
+	} else if good == 0 {
+		return 0, "", nil
 	}
 	held, cancel := context.WithTimeout(context.WithoutCancel(export.req.Context()), hold)
 	defer cancel()

@@ -28,13 +28,16 @@ import (
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
-// A picky buffer is busy for any batch that says so, or drops it.
+// A picky buffer is busy for any batch that says so, or rejects or drops it.
 type picky struct{ stored chan string }
 
 func (p picky) Append(_ context.Context, batch weir.Batch) (weir.Receipt, error) {
 	for m, err := range batch.Messages {
 		if strings.Contains(string(Must(m, err).Body), "busy") {
 			return weir.Receipt{}, weir.Busy(1500*time.Millisecond, errors.New("100% füll"))
+		}
+		if strings.Contains(string(m.Body), "hopeless") {
+			return weir.Receipt{}, weir.Reject(errors.New("never"))
 		}
 		if strings.Contains(string(m.Body), "dropped") {
 			return weir.Receipt{Dropped: 1}, nil
@@ -109,6 +112,8 @@ func TestAnswersOverHTTPAreOfTheRequestsType(t *testing.T) {
 		Equal(t, "rejected", response.PartialSuccess.RejectedLogRecords, 1)
 		var refusal rpc.Status
 		Equal(t, "Retry-After", post(503, Must(codec.marshal(request("busy"))), &refusal).Get("Retry-After"), "2")
+		post(400, Must(codec.marshal(request("hopeless"))), &refusal)
+		post(413, Must(codec.marshal(request(oversized))), &refusal)
 		post(400, []byte("nonsense"), &refusal)
 		Contains(t, refusal.Message, "invalid OTLP: at byte 0")
 	}
