@@ -28,16 +28,16 @@ var fullLimits = flag.Bool("full-limits", false, "try each load alone and then a
 const mostMiB = 32 + 64
 
 func TestMemoryHoldsUnderEveryLoad(t *testing.T) {
-	mixed := slices.Concat(slices.Collect(maps.Values(loads))...)
+	mixed := slices.Sorted(maps.Keys(loads))
 	if !*fullLimits {
 		try(t, false, mixed, func(l load) int { return l.short })
 		return
 	}
 	for _, scheme := range []string{"plain", "tls"} {
-		for _, name := range slices.Sorted(maps.Keys(loads)) {
-			t.Run(scheme+"/"+name, func(t *testing.T) { try(t, scheme == "tls", loads[name], func(l load) int { return l.full }) })
+		for _, name := range mixed {
+			t.Run(scheme+"/"+name, func(t *testing.T) { try(t, scheme == "tls", []string{name}, func(l load) int { return l.full }) })
 		}
-		// Some 13,000 connections, as a process may not be allowed many more.
+		// Some 17,000 connections, as a process may not be allowed many more.
 		t.Run(scheme+"/mixed", func(t *testing.T) { try(t, scheme == "tls", mixed, func(l load) int { return l.full / 5 }) })
 	}
 }

@@ -5,6 +5,7 @@ import (
 	endian "encoding/binary" // The name is taken, by the program.
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -55,6 +56,10 @@ var (
 		}
 		return lines
 	}()
+	// As many as net/http reads ahead, or takes as trailers.
+	fewerHeaders = manyHeaders[:strings.LastIndex(manyHeaders[:3900], "\n")+1]
+	// Most of a ClientHello of 65,535 bytes.
+	longHello = strings.Repeat("\x16\x03\x01\x40\x00\x01\x00\xff\xff"+strings.Repeat("\x00", 16<<10-4), 4)[:65_000]
 )
 
 const (
@@ -92,7 +97,7 @@ var loads = map[string][]load{
 		{10, 1, request{otlp.HTTPPath, protobuf, "", export(1, field(3, make([]byte, 2<<20))), 413, "1 MiB", 0}.send},
 		{10, 1, request{toStream, "", "", repeated("", `{"a": "`+strings.Repeat("x", 1<<20-20)+"\"}\n", 10, ""), 200, "", 10}.send},
 	},
-	"large-bodies": {
+	"large-bodies-http-grpc": {
 		{40, 10, request{toStream, "", "", manyRows, 200, "", tenMB}.send},
 		{20, 5, request{toStream, "", "gzip", gzipOf(manyRows), 200, "", tenMB}.send},
 		{20, 2, request{toStream, "", "zstd", zstdOf(manyRows, 8<<20), 200, "", tenMB}.send},
@@ -104,7 +109,22 @@ var loads = map[string][]load{
 		{5000, 300, saying(postHead + "Content-Length: 9999999\r\n\r\n" + strings.Repeat(" ", 20_000))},
 	},
 	"many-headers": {{10_000, 300, saying(postHead + manyHeaders)}},
-	"posting":      {{10_000, 500, request{toStream, "", "", repeated("", a+"\n", 1000, ""), 200, "", 1000}.send}},
+	"pipelined":    {{2000, 100, saying(postHead + "\r\n" + postHead + fewerHeaders)}},
+	"trailers": {
+		{1000, 50, saying(strings.Replace(postHead, toStream, "/v1/streams/small", 1) + "Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n" + fewerHeaders + "\r\n")},
+		{1000, 50, saying(postHead + "Transfer-Encoding: chunked\r\nTrailer: " + strings.ReplaceAll(manyHeaders, ":\r\n", ",") + "\r\n\r\n")},
+	},
+	"handshakes-http-grpc-wire-syslog": {
+		{600, 10, func(tr *trial) { tr.sayBriefly(tr.Address, longHello) }},
+		{600, 10, func(tr *trial) { tr.sayBriefly(tr.grpcAddress, longHello) }},
+		{600, 10, func(tr *trial) { tr.sayBriefly(tr.wireAddress, longHello) }},
+		{600, 10, func(tr *trial) { tr.sayBriefly(tr.syslogAddress, longHello[:30_000]) }},
+	},
+	"syslog": {
+		{1000, 50, func(tr *trial) { tr.sayBriefly(tr.syslogAddress, strings.Repeat("a\n", 30_000)) }},
+		{1000, 50, func(tr *trial) { tr.sayBriefly(tr.syslogAddress, strings.Repeat("\x01", 60_000)) }},
+	},
+	"posting": {{10_000, 500, request{toStream, "", "", repeated("", a+"\n", 1000, ""), 200, "", 1000}.send}},
 	"grpc-idle": {
 		{5000, 100, sayingOverH2(h2Preface)},
 		{5000, 100, sayingOverH2(h2Preface + h2Headers + strings.Repeat("\x00", 15_000))},
@@ -112,6 +132,8 @@ var loads = map[string][]load{
 	"grpc-stalled": {{1000, 20, (*trial).stallCalls}},
 	"grpc-posting": {{10_000, 200, request{otlp.GRPCPath, grpc, "", oneCall, 200, "", 1}.send}},
 }
+
+func init() { maps.Copy(loads, wireLoads()) }
 
 func repeated(before, s string, n int, after string) func() []byte {
 	return sync.OnceValue(func() []byte { return slices.Concat([]byte(before), bytes.Repeat([]byte(s), n), []byte(after)) })

@@ -1,15 +1,10 @@
 package main
 
 import (
-	"context"
 	bin "encoding/binary"
 	"fmt"
-	"maps"
-	"net"
 	"slices"
 	"strings"
-	"sync"
-	"testing"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -28,14 +23,8 @@ func wireFrame(kind byte, channel int, tail string, numbers ...uint64) []byte {
 	return slices.Concat(bin.LittleEndian.AppendUint16(header, uint16(len(payload)+len(tail))), payload, []byte(tail))
 }
 
-// A wireLoad is clients that each say something and never read, or that publish an event.
-type wireLoad struct {
-	short, full int
-	says        []byte
-	event       string
-}
-
-func wireLoads() map[string]wireLoad {
+// wireLoads are clients that each say something and never read, or that publish an event.
+func wireLoads() map[string][]load {
 	const hello, ping, open, publish, subscribe, request = 1, 3, 5, 6, 9, 10
 	onChannels := func(n int, frames func(channel int) []byte) []byte {
 		says := wireFrame(hello, 0, "", 1)
@@ -55,98 +44,50 @@ func wireLoads() map[string]wireLoad {
 			return append(wireFrame(subscribe, c, stream, 0), wireFrame(request, c, "", 1<<40, 1<<40)...)
 		})
 	}
-	return map[string]wireLoad{
-		"mute":           {short: 100, full: 10_000},
-		"idle":           {short: 100, full: 10_000, says: claiming(65 << 20)},
-		"huge":           {short: 20, full: 1000, says: claiming(1 << 62)},
-		"unfinished":     {short: 20, full: 1000, says: claiming(100 << 10)},
-		"producers":      {short: 4, full: 1000, says: onChannels(500, opening)},
-		"pings":          {short: 1, full: 100, says: onChannels(50_000, func(c int) []byte { return wireFrame(ping, c, "") })},
-		"deaf to small":  {short: 10, full: 500, says: subscribing("small")},
-		"deaf to large":  {short: 10, full: 500, says: subscribing("large")},
-		"large together": {short: 4, full: 200, event: padded(1_000_000)},
+	saying := func(full, short int, says []byte) []load {
+		text := string(says)
+		return []load{{full, short, func(tr *trial) { tr.sayBriefly(tr.wireAddress, text) }}}
+	}
+	return map[string][]load{
+		"wire-mute":           saying(5000, 100, nil),
+		"wire-idle":           saying(5000, 100, claiming(65<<20)),
+		"wire-huge":           saying(1000, 20, claiming(1<<62)),
+		"wire-unfinished":     saying(1000, 20, claiming(100<<10)),
+		"wire-producers":      saying(1000, 4, onChannels(500, opening)),
+		"wire-pings":          saying(100, 1, onChannels(50_000, func(c int) []byte { return wireFrame(ping, c, "") })),
+		"wire-deaf-to-small":  saying(500, 10, subscribing("small")),
+		"wire-deaf-to-large":  saying(500, 10, subscribing("large")),
+		"wire-large-together": {{200, 4, (*trial).publishLarge}},
 	}
 }
 
 func padded(size int) string { return fmt.Sprintf(`{"pad":"%*s"}`, size, "") }
 
-func TestMemoryHoldsUnderWireLoads(t *testing.T) {
-	loads := wireLoads()
-	all := slices.Collect(maps.Values(loads))
-	if !*fullLimits {
-		tryWire(t, all, func(l wireLoad) int { return l.short })
-		return
-	}
-	for _, name := range slices.Sorted(maps.Keys(loads)) {
-		t.Run(name, func(t *testing.T) { tryWire(t, []wireLoad{loads[name]}, func(l wireLoad) int { return l.full }) })
-	}
-	t.Run("mixed", func(t *testing.T) { tryWire(t, all, func(l wireLoad) int { return l.full / 25 }) })
+func (tr *trial) producer(stream string) *wire.Producer {
+	client := Must(wire.NewClient(wire.ClientConfig{Address: tr.wireAddress, TLS: tr.trust}))
+	tr.T.Cleanup(func() { client.Close() })
+	return Must(client.Producer(stream, limit.Normal))
 }
 
-// tryWire puts loads on a relay whose sinks are stalled, beside a producer that is well behaved.
-func tryWire(t *testing.T, loads []wireLoad, clients func(wireLoad) int) {
-	address := FreeAddress()
-	p := newProcess(t, fmt.Sprintf(`
-wire: {listen: %q}
-streams:
-  s: {sinks: {k: {type: file, path: absent/s}}}
-  small: {sinks: {k: {type: file, path: absent/small}}}
-  large: {sinks: {k: {type: file, path: absent/large}}}
-  good: {priority: high, sinks: {k: {type: file, path: absent/good}}}`, address)).start()
-	connect := func(stream string) *wire.Producer {
-		client := Must(wire.NewClient(wire.ClientConfig{Address: address}))
-		t.Cleanup(func() { client.Close() })
-		return Must(client.Producer(stream, limit.Normal))
-	}
-	for range 4 {
-		p.Post("small", strings.Repeat(padded(200), 10_000))
-		p.Post("large", strings.Repeat(padded(200)+padded(1_000_000), 2))
-	}
-	good, sent := connect("good"), uint64(0)
-	publish := func() {
-		Must(good.Publish(t.Context(), weir.Message{Body: []byte("{}")}))
-		sent++
-	}
-	publish()
+func (tr *trial) publishLarge() {
+	Must(tr.producer("s").Publish(tr.ctx, weir.Message{Body: []byte(padded(1_000_000))}))
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	tr.stored++
+}
 
-	var loading sync.WaitGroup
-	var large uint64
-	for _, l := range loads {
-		event := []byte(l.event)
-		for range clients(l) {
-			if l.event == "" {
-				loading.Go(func() { sayAndStay(t.Context(), address, l.says) })
-				continue
-			}
-			large++
-			producer := connect("s")
-			loading.Go(func() { Must(producer.Publish(t.Context(), weir.Message{Body: event})) })
+// goodProducer gives the subscribers something to be sent, and returns what publishes an event.
+func (tr *trial) goodProducer() func() {
+	for stream, events := range map[string]string{"small": strings.Repeat(padded(200), 10_000), "large": strings.Repeat(padded(200)+padded(1_000_000), 2)} {
+		for range 4 {
+			tr.post(tr.transport(false), stream, events)
 		}
 	}
-	loaded, done := context.WithCancel(t.Context())
-	go func() { loading.Wait(); done() }()
-	for loaded.Err() == nil {
-		publish()
-	}
-	for range 200 { // The relay may have yet to act on what the kernel took for it.
-		publish()
-	}
-
-	streams := p.Status().Streams
-	Equal(t, "events accepted, large and good", [...]uint64{streams["s"].Accepted, streams["good"].Accepted}, [...]uint64{large, sent})
-	if t.Logf("peak %d MiB", p.peakMiB()); p.peakMiB() > mostMiB {
-		t.Errorf("the relay took more than %d MiB", mostMiB)
-	}
+	good := tr.producer("urgent")
+	return func() { Must(good.Publish(tr.ctx, weir.Message{Body: []byte("{}")})) }
 }
 
-// sayAndStay gives up on a relay that does not take the connection or the bytes, as it need not.
-func sayAndStay(ctx context.Context, address string, says []byte) {
-	dialer := net.Dialer{Deadline: time.Now().Add(3 * time.Second)}
-	conn, err := dialer.DialContext(ctx, "tcp", address)
-	if err != nil {
-		return
-	}
-	context.AfterFunc(ctx, func() { conn.Close() })
-	_ = conn.SetDeadline(dialer.Deadline)
-	_, _ = conn.Write(says)
+// sayBriefly gives up on a relay that does not take the connection or the bytes, as it need not.
+func (tr *trial) sayBriefly(address, text string) {
+	tr.say(address, "", text, time.Now().Add(3*time.Second))
 }

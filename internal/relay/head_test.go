@@ -1,12 +1,15 @@
 package relay
 
 import (
+	"bufio"
 	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/weirflow/weir/internal/testenv"
 )
@@ -33,19 +36,48 @@ func TestHeadsAreLimitedOnEveryRequestOfAConnection(t *testing.T) {
 			}
 			Must(io.WriteString(c, request(excess)))
 			answer, _ := io.ReadAll(c)
-			Equal(t, "answer", string(answer), headTooLarge)
+			Contains(t, string(answer), "HTTP/1.1 431 ", `{"error":"the headers are over the limit of 100 lines or 8 KiB"}`)
 		}
 	}
 	Contains(t, secure.Do(400, "GET", "/healthz", "").Body, "HTTP request to an HTTPS server")
 }
 
-func TestAHeadEndsAtItsBlankLineHoweverItArrives(t *testing.T) {
-	for _, text := range []string{"GET / HTTP/1.1\r\nA: b\r\n\r\n", "GET / HTTP/1.1\nA: b\n \n c\n\n", "\r\nGET / HTTP/1.1\r\nA: b\r\n\r\n"} {
-		for cut := range len(text) {
-			var h head
-			h.fits([]byte(text[:cut]))
-			h.fits([]byte(text[cut:] + "body\n\n"))
-			Equal(t, fmt.Sprintf("bytes of %q, cut at %d", text, cut), h.bytes, len(text))
+const postHead = "POST /v1/streams/s HTTP/1.1\r\nHost: localhost\r\n"
+
+func TestNoWayRoundTheLimitOnHeaders(t *testing.T) {
+	t.Parallel()
+	f := start(t, t.TempDir(), "")
+	body := strings.Repeat("{}\n", 500)
+	sized := fmt.Sprintf("%sContent-Length: %d\r\n\r\n%s", postHead, len(body), body)
+	chunked := fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(body), body)
+	var names []string
+	for i := range 700 {
+		names = append(names, fmt.Sprint("n", i))
+	}
+	lines := strings.Join(names[:300], ":\r\n") + ":\r\n"
+	for name, c := range map[string]struct {
+		sent  string
+		codes []int
+	}{
+		"good requests together":        {sized + postHead + chunked + sized, []int{200, 200, 200}},
+		"behind a request":              {sized + postHead + lines + "\r\n", []int{200, 431}},
+		"behind a request, unfinished":  {sized + postHead + lines, []int{200, 431}},
+		"behind chunks, unfinished":     {postHead + chunked + postHead + lines, []int{200, 431}},
+		"a trailer":                     {postHead + strings.TrimSuffix(chunked, "\r\n") + "A: b\r\n\r\n" + sized, []int{200, 200}},
+		"many trailers":                 {postHead + strings.TrimSuffix(chunked, "\r\n") + lines + "\r\n", []int{400}},
+		"trailers that are only listed": {postHead + "Trailer: " + strings.Join(names[:200], ",") + "\r\n" + chunked, []int{431}},
+		"a longer list, unfinished":     {postHead + "Trailer: " + strings.Join(names, ","), []int{431}},
+	} {
+		conn := Must(net.Dial("tcp", f.Address))
+		defer conn.Close()
+		Equal(t, "error", conn.SetDeadline(time.Now().Add(20*time.Second)), nil)
+		Must(io.WriteString(conn, c.sent))
+		answers := bufio.NewReader(conn)
+		for _, code := range c.codes {
+			answer, err := http.ReadResponse(answers, nil)
+			Equal(t, name, err, nil)
+			Equal(t, name, answer.StatusCode, code)
+			answer.Body.Close()
 		}
 	}
 }

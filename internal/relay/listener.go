@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -14,18 +15,21 @@ import (
 	"time"
 
 	"github.com/weirflow/weir/internal/calm"
+	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/link"
 )
 
 const (
-	// maxConnections, by default, bounds the memory that connections take apart from events.
-	maxConnections = 1024
+	// maxConnections, by default, keeps all connections and the program within 64 MiB.
+	// TLS adds buffers for a record, which take more than all the rest of a connection.
+	maxConnections, maxSecureConnections = 1024, 384
+	// minConnections is the least of them that a listener gets.
+	minConnections = 64
 	// patience is how long a connection may keep the relay waiting while
 	// another needs its place.
 	patience = 500 * time.Millisecond
-	// handshakeGrace is how much longer it has for its part of a TLS handshake, which takes
-	// up to two round trips. To displace it would waste the dearest work that the relay does for it.
-	handshakeGrace = 2 * time.Second
+	// regularGrace is how much longer a regular may, between requests. Senders flush every few seconds.
+	regularGrace = 15 * time.Second
 	// fairRate is the pace, in bytes a second, at which a body keeps nobody waiting.
 	fairRate = 8 << 10
 	// A client is given up on after a silence, or when a body has taken too long in all.
@@ -40,42 +44,42 @@ type listener struct {
 	*link.Listener
 	secure *tls.Config // nil without TLS
 	log    *log.Logger
+	// tenures is how many more connections may become regulars.
+	tenures atomic.Int64
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
 }
 
-// listenHTTP has by default as many places as keep the relay within 64 MiB of its budget:
-// half with TLS, which doubles a connection's cost, and half to leave room for gRPC.
+func (r *Relay) places() int {
+	if r.cfg.TLS != nil {
+		return maxSecureConnections
+	}
+	return maxConnections
+}
+
+// placesFor is each listener's most connections. By default HTTP has half of the places,
+// and the other listeners share the rest, if there are any.
+func (r *Relay) placesFor(streams map[string]config.Stream) int {
+	others := len(portsOf(streams))
+	for _, address := range [...]string{r.cfg.Wire, r.cfg.OTLP.GRPC} {
+		if address != "" {
+			others++
+		}
+	}
+	return cmp.Or(r.cfg.Admission.MaxConns, max(r.places()/max(2*others, 1), minConnections))
+}
+
 func (r *Relay) listenHTTP(admission link.Admission) (*listener, error) {
-	if r.cfg.Admission.MaxConns == 0 && r.cfg.TLS != nil {
-		admission.MaxConns /= 2
-	}
-	if r.cfg.Admission.MaxConns == 0 && r.cfg.OTLP.GRPC != "" {
-		admission.MaxConns /= 2
-	}
+	admission.MaxConns = cmp.Or(r.cfg.Admission.MaxConns, max(admission.MaxConns, r.places()/2))
 	admission.Patience = patience
 	admitted, err := r.admit(r.cfg.Listen, admission)
 	if err != nil {
 		return nil, err
 	}
-	return &listener{Listener: admitted, secure: r.httpTLS(), log: r.connectionLog(), conns: map[*conn]struct{}{}}, nil
-}
-
-// httpTLS is [Relay.listenerTLS] for a server that displaces connections after [patience].
-func (r *Relay) httpTLS(protocols ...string) *tls.Config {
-	if r.cfg.TLS == nil {
-		return nil
-	}
-	return &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		link.ConnOf(hello.Conn).SetIdle(time.Now().Add(handshakeGrace))
-		secure := r.certificates.Load()
-		if len(protocols) > 0 {
-			secure = secure.Clone()
-			secure.NextProtos = protocols
-		}
-		return secure, nil
-	}}
+	l := &listener{Listener: admitted, secure: r.listenerTLS(), log: r.connectionLog(), conns: map[*conn]struct{}{}}
+	l.tenures.Store(int64(admission.MaxConns / 2))
+	return l, nil
 }
 
 func (r *Relay) admit(address string, admission link.Admission) (*link.Listener, error) {
@@ -100,6 +104,9 @@ type conn struct {
 
 	handshake func() error // nil unless one is owed
 	head      head
+	ahead     []byte // read, and not yet given to net/http
+	// A regular has come back for more, and keeps its place in a crowd.
+	served, regular bool
 }
 
 // CloseWrite is how net/http keeps a refusal from being lost when it closes.
@@ -139,13 +146,29 @@ func (l *listener) Accept() (net.Conn, error) {
 	c := &conn{Conn: accepted, seat: accepted.(*link.Conn)}
 	if l.secure != nil {
 		// It offers no HTTP/2, whose streams would share one connection's place and deadlines.
-		secure := tls.Server(accepted, l.secure)
+		secure := c.seat.ServeTLS(l.secure)
 		c.Conn, c.handshake = secure, func() error { return l.shakeHands(secure) }
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.conns[c] = struct{}{}
 	return c, nil
+}
+
+// mayStay reports whether a connection is kept after its answer. While newcomers wait, only
+// regulars are: those that were served twice when none did, in up to half of the places. A flood
+// takes turns in the rest, and does not send the senders that were there to the back of its line.
+func (l *listener) mayStay(c *conn) bool {
+	if c.regular || l.Crowded() {
+		return c.regular
+	}
+	if c.served {
+		if c.regular = l.tenures.Add(-1) >= 0; !c.regular {
+			l.tenures.Add(1)
+		}
+	}
+	c.served = true
+	return true
 }
 
 // expire fails the reads and writes that have waited too long, as of now.
@@ -166,12 +189,20 @@ func (l *listener) track(nc net.Conn, state http.ConnState) {
 	case http.StateNew:
 		c.awaitFor(headerSilence)
 	case http.StateIdle:
-		c.awaitFor(idleSilence)
+		now := clock()
+		if c.regular {
+			c.await(now+regularGrace, now+idleSilence)
+		} else {
+			c.await(now, now+idleSilence)
+		}
 		c.head = head{}
 	case http.StateActive:
 		c.resume()
 		c.head.parsed = true
 	case http.StateClosed, http.StateHijacked:
+		if c.regular {
+			l.tenures.Add(1)
+		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		delete(l.conns, c)

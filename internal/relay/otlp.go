@@ -87,8 +87,33 @@ const (
 func (r *Relay) maxGRPC() int { return cmp.Or(r.cfg.Admission.MaxConns, maxGRPC) }
 
 func (r *Relay) listenGRPC(admission link.Admission) (*link.Listener, error) {
-	admission.MaxConns = r.maxGRPC()
+	admission.MaxConns = min(admission.MaxConns, r.maxGRPC())
 	return r.admit(r.cfg.OTLP.GRPC, admission)
+}
+
+// An h2Listener adds TLS that offers HTTP/2.
+type h2Listener struct {
+	*link.Listener
+	secure *tls.Config
+}
+
+func (r *Relay) overH2(admitted *link.Listener) net.Listener {
+	if r.cfg.TLS == nil {
+		return admitted
+	}
+	return h2Listener{admitted, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		secure := r.certificates.Load().Clone()
+		secure.NextProtos = []string{"h2"}
+		return secure, nil
+	}}}
+}
+
+func (l h2Listener) Accept() (net.Conn, error) {
+	accepted, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return link.ConnOf(accepted).ServeTLS(l.secure), nil
 }
 
 // serveGRPC answers calls until ctx ends, and returns when no handler is running.
@@ -106,6 +131,10 @@ func (r *Relay) serveGRPC(ctx context.Context) (err error) {
 			defer handling.RUnlock()
 			if req.Method != http.MethodPost || req.URL.Path != otlp.GRPCPath {
 				refuse(http.StatusNotFound, errors.New("the relay takes only logs"))
+				return
+			}
+			if err := checkHead(req); err != nil {
+				refuse(http.StatusRequestEntityTooLarge, err)
 				return
 			}
 			select {
@@ -128,12 +157,8 @@ func (r *Relay) serveGRPC(ctx context.Context) (err error) {
 	}
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	var listener net.Listener = r.grpc
-	if secure := r.httpTLS("h2"); secure != nil {
-		listener = tls.NewListener(listener, secure)
-	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- server.Serve(r.overH2(r.grpc)) }()
 	select {
 	case err = <-failed:
 	case <-ctx.Done():

@@ -122,7 +122,7 @@ func (r *Relay) port(name portName, cfg config.Source) (_ *port, err error) {
 	}
 	p, settings := &port{portName: name, relay: r, cfg: cfg}, cfg.Syslog
 	settings.Dir, settings.TLS = filepath.Join(r.streamsDir(), name.stream, "sources", name.name), r.listenerTLS()
-	settings.MaxBytes, settings.MaxConns, settings.MaxPerAddr = r.memory.readAhead(), r.maxConns(), r.cfg.Admission.MaxPerAddr
+	settings.MaxBytes, settings.MaxConns, settings.MaxPerAddr = r.memory.readAhead(), r.placesFor(r.configured), r.cfg.Admission.MaxPerAddr
 	if p.source, err = syslog.New(settings); err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirflow/weir/internal/config"
 	. "github.com/weirflow/weir/internal/testenv"
 	"github.com/weirflow/weir/link"
 )
@@ -141,6 +142,40 @@ func TestANewcomerTakesThePlaceOfTheIdlestConnection(t *testing.T) {
 	if n, _ := idlest.Read(make([]byte, 1)); n != 0 {
 		t.Fatal("the idlest connection was answered, not closed")
 	}
+}
+
+func TestARegularKeepsItsConnectionWhileNewcomersWait(t *testing.T) {
+	t.Parallel()
+	uplink := Must(link.New(link.Config{}))
+	defer uplink.Close()
+	l := Must((&Relay{link: uplink, cfg: config.Config{Listen: "127.0.0.1:0", Admission: link.Admission{MaxConns: 2}}}).listenHTTP(link.Admission{}))
+	defer l.Close()
+	arrive := func() {
+		c := Must(net.Dial("tcp", l.Addr().String()))
+		t.Cleanup(func() { c.Close() })
+	}
+	seated := func() *conn {
+		arrive()
+		c := Must(l.Accept()).(*conn)
+		c.resume()
+		t.Cleanup(func() { c.Close() })
+		return c
+	}
+	first, second := seated(), seated()
+	for range 2 {
+		Equal(t, "kept while nobody waits", []bool{l.mayStay(first), l.mayStay(second)}, []bool{true, true})
+	}
+	arrive()
+	go l.Accept() //nolint:errcheck // It ends with the listener.
+	Eventually(t, "the second is to make way", func() bool {
+		Equal(t, "the first is kept", l.mayStay(first), true)
+		return !l.mayStay(second)
+	})
+	l.track(first, http.StateIdle)
+	l.track(second, http.StateIdle)
+	Eventually(t, "one is displaced", func() bool { return l.Stats().Admitted == 3 })
+	_, err := first.Write([]byte("still there"))
+	Equal(t, "the one that has been idle for longer", err, nil)
 }
 
 func TestAHandshakeUnderWayIsDisplacedLast(t *testing.T) {

@@ -36,17 +36,24 @@ func (r *Relay) serve(ctx context.Context) error {
 				return
 			}
 			defer handling.RUnlock()
-			if r.listener.Crowded() {
+			c, err := connOf(req), checkHead(req)
+			if err != nil || !r.listener.mayStay(c) {
 				w.Header().Set("Connection", "close")
 			}
-			routes.ServeHTTP(w, req)
+			if err != nil {
+				req.Header, req.Trailer = nil, nil // net/http keeps the request while it waits for the body.
+				writeError(w, http.StatusRequestHeaderFieldsTooLarge, err)
+			} else {
+				routes.ServeHTTP(w, req)
+			}
 			// What remains is up to the client: to finish its body, and take the answer.
-			connOf(req).awaitFor(bodySilence)
+			c.awaitFor(bodySilence)
 		}),
-		MaxHeaderBytes: maxHeadBytes,
-		ConnContext:    withConn,
-		ConnState:      r.listener.track,
-		ErrorLog:       r.listener.log,
+		DisableGeneralOptionsHandler: true, // It would read a body with no limit of time.
+
+		ConnContext: withConn,
+		ConnState:   r.listener.track,
+		ErrorLog:    r.listener.log,
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(r.listener) }()
