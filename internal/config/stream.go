@@ -97,6 +97,9 @@ func (c *checker) webhook(s *Stream, stream string, text streamText) {
 		c.fail(signed.Scheme, "the signature of %s needs a scheme and a secret", stream)
 	}
 	set(c, &s.Signature.Scheme, "scheme", signed.Scheme, asScheme)
+	if s.Signature.Scheme == signature.Stripe && s.ID == "" {
+		s.ID = "id" // Nothing else tells its retries.
+	}
 	s.Signature.Keys = listOf(c, "secret", signed.Secret, func(text string) ([]byte, error) {
 		secret, err := asToken(text)
 		if err != nil {

@@ -3,7 +3,6 @@
 package relay
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -106,7 +105,7 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 		return nil, err
 	}
 	admission := cfg.Admission
-	admission.MaxConns, admission.Pressure = r.maxConns(), r.intake.Short
+	admission.MaxConns, admission.Pressure = r.placesFor(cfg.Streams), r.intake.Short
 	if r.listener, err = r.listenHTTP(admission); err != nil {
 		return nil, err
 	}
@@ -135,8 +134,6 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 	}
 	return r, nil
 }
-
-func (r *Relay) maxConns() int { return cmp.Or(r.cfg.Admission.MaxConns, maxConnections) }
 
 // Addr returns the address that the relay listens on.
 func (r *Relay) Addr() net.Addr { return r.listener.Addr() }
