@@ -2,9 +2,11 @@ package postgres
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/weirflow/weir"
@@ -31,11 +33,22 @@ func copyable(table *sqlsink.Table) bool {
 
 // copyEvents adds a row for each message but those at the indexes in skip.
 func (t tx) copyEvents(table *sqlsink.Table, stream string, msgs []weir.Message, skip []int) error {
-	source := &copySource{stream: stream, msgs: msgs, skip: skip}
+	order := make([]int, 0, len(msgs))
+	for i := range msgs {
+		if len(skip) > 0 && skip[0] == i {
+			skip = skip[1:]
+		} else {
+			order = append(order, i)
+		}
+	}
+	if table.Unordered { // Scattered ids are cheaper to index in one sweep.
+		slices.SortFunc(order, func(a, b int) int { return cmp.Or(strings.Compare(msgs[a].EventID, msgs[b].EventID), a-b) })
+	}
+	source := &copySource{stream: stream, msgs: msgs, order: order}
 	source.pending.WriteString(copyHeader)
 	defer source.detach()
 	tag, err := t.conn.PgConn().CopyFrom(t.ctx, source, "COPY "+target(table)+" FROM STDIN (FORMAT binary)")
-	if code(err) == uniqueViolation || err == nil && tag.RowsAffected() != int64(len(msgs)-len(skip)) {
+	if code(err) == uniqueViolation || err == nil && tag.RowsAffected() != int64(len(order)) {
 		return errMisjudged
 	}
 	return err
@@ -46,8 +59,8 @@ type copySource struct {
 	mu      sync.Mutex
 	stream  string
 	msgs    []weir.Message
-	skip    []int
-	next    int // Past the end once the trailer is written.
+	order   []int // The indexes of the messages to copy.
+	next    int   // Past the end once the trailer is written.
 	pending bytes.Buffer
 }
 
@@ -56,7 +69,7 @@ type copySource struct {
 func (s *copySource) detach() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.msgs, s.next = nil, 1
+	s.msgs, s.order, s.next = nil, nil, 1
 }
 
 func (s *copySource) Read(p []byte) (n int, err error) {
@@ -73,15 +86,13 @@ func (s *copySource) Read(p []byte) (n int, err error) {
 
 func (s *copySource) encodeNext() (more bool) {
 	switch {
-	case s.next > len(s.msgs):
+	case s.next > len(s.order):
 		return false
-	case s.next == len(s.msgs):
+	case s.next == len(s.order):
 		s.pending.WriteString(copyTrailer)
-	case len(s.skip) > 0 && s.skip[0] == s.next:
-		s.skip = s.skip[1:]
 	default:
 		s.pending.Reset()
-		s.pending.Write(appendRow(s.pending.AvailableBuffer(), s.stream, &s.msgs[s.next]))
+		s.pending.Write(appendRow(s.pending.AvailableBuffer(), s.stream, &s.msgs[s.order[s.next]]))
 	}
 	s.next++
 	return true

@@ -137,8 +137,25 @@ var copyTests = map[string]func(*testing.T, Database){
 	},
 }
 
+func TestRowsAreSortedOnlyIfNothingCouldTell(t *testing.T) {
+	for _, level := range []string{"replica", "logical"} {
+		t.Run(level, func(t *testing.T) {
+			t.Parallel()
+			d := Postgres(t, "wal_level="+level).NewDatabase(t)
+			d.Exec(t, `CREATE TABLE counted (id text PRIMARY KEY, stream text, received_at timestamptz, body json, n int GENERATED ALWAYS AS IDENTITY)`)
+			for table, sorted := range map[string]bool{"events": level == "replica", "counted": false} {
+				sink := newSink(t, d.URL, sqltable.Config{Table: table})
+				Write(t, sink, numbered(0, 9)[:1], "ok")
+				Write(t, sink, numbered(100, 8), outcomes("ok", "duplicate"))
+				Equal(t, table, d.Rows(t, `SELECT id FROM `+table+` ORDER BY ctid LIMIT 2`), []string{"/9", map[bool]string{true: "/10", false: "/8"}[sorted]})
+				Equal(t, "rows", d.Rows(t, `SELECT count(*) FROM `+table+` WHERE id = '/' || (body ->> 'n')`), []string{"64"})
+			}
+		})
+	}
+}
+
 func TestADetachedSourceReadsNoMessage(t *testing.T) {
-	source := &copySource{msgs: numbered(0, 0)}
+	source := &copySource{msgs: numbered(0, 0), order: []int{0}}
 	source.detach()
 	Equal(t, "bytes", len(Must(io.ReadAll(source))), 0)
 }

@@ -46,12 +46,14 @@ var dialect = sqlsink.Dialect{
 func quote(name string) string      { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 func quoteTable(name string) string { return sqlsink.QuoteQualified(name, quote) }
 
+// The name is in subqueries, or the server would plan this anew for each write.
 // A partition, at any depth, may have triggers of its own. A domain has the category
 // and the output function of the type that it is built on.
 const describe = `
-	WITH RECURSIVE parts (oid) AS (SELECT to_regclass($1)::oid UNION ALL SELECT inhrelid FROM pg_inherits, parts WHERE inhparent = parts.oid)
+	WITH RECURSIVE parts (oid) AS (SELECT (SELECT to_regclass($1)::oid) UNION ALL SELECT inhrelid FROM pg_inherits, parts WHERE inhparent = parts.oid)
 	SELECT c.relnamespace::regnamespace || '.' || quote_ident(c.relname), c.relrowsecurity OR c.relhasrules
 			OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (ARRAY (TABLE parts)) AND tgtype & 4 = 4 AND NOT tgisinternal), -- On INSERT.
+		c.relnatts = 4 AND current_setting('wal_level') <> 'logical',
 		a.attname::text, format_type(a.atttypid, -1), t.typcategory::text, t.typoutput::text,
 		coalesce((SELECT e.typoutput::text FROM pg_type b JOIN pg_type e ON e.oid = b.typelem
 			WHERE t.typcategory = 'A' AND b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)), ''),
@@ -59,7 +61,7 @@ const describe = `
 			AND i.indisunique AND i.indisvalid AND i.indimmediate AND i.indpred IS NULL),
 		a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AND t.typdefault IS NULL
 	FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid
-	WHERE c.oid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = '' AND a.attidentity <> 'a'
+	WHERE c.oid = (SELECT to_regclass($1)) AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = '' AND a.attidentity <> 'a'
 	ORDER BY a.attnum`
 
 func (t tx) Describe(name string) (*sqlsink.Table, error) {
@@ -67,7 +69,10 @@ func (t tx) Describe(name string) (*sqlsink.Table, error) {
 	var column sqlsink.Column
 	var category, output, elementOutput string
 	rows, _ := t.conn.Query(t.ctx, describe, quoteTable(name)) // ForEachRow returns the error.
-	_, err := pgx.ForEachRow(rows, []any{&table.Name, &table.Guarded, &column.Name, &column.Type, &category, &output, &elementOutput, &column.Unique, &column.Required}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{
+		&table.Name, &table.Guarded, &table.Unordered,
+		&column.Name, &column.Type, &category, &output, &elementOutput, &column.Unique, &column.Required,
+	}, func() error {
 		column.Kind, column.Rewrites = kindOf(category, output), output == "jsonb_out" || output == "byteaout" || output == "bpcharout"
 		column.Element, column.DropsZone = kindOf("", elementOutput), cmp.Or(elementOutput, output) == "timestamp_out"
 		table.Columns = append(table.Columns, column)

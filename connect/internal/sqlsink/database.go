@@ -69,6 +69,9 @@ type Table struct {
 	// Guarded says that a trigger, a rule or a policy may have a say in an insert, so
 	// that a row which was taken need not be there under its id.
 	Guarded bool
+	// Unordered says that a default table keeps no trace of the order in which one
+	// transaction's rows went in: it has no further column, and no feed can follow it.
+	Unordered bool
 	// Columns are those that can be given a value.
 	Columns []Column
 }

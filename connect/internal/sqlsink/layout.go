@@ -113,5 +113,6 @@ func (t *Table) index(name string) int {
 }
 
 func (t *Table) equal(other *Table) bool {
-	return t == other || t.Name == other.Name && t.Guarded == other.Guarded && slices.Equal(t.Columns, other.Columns)
+	return t == other || t.Name == other.Name && t.Guarded == other.Guarded && t.Unordered == other.Unordered &&
+		slices.Equal(t.Columns, other.Columns)
 }
