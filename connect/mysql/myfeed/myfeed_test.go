@@ -19,6 +19,7 @@ func TestOnAServer(t *testing.T) {
 		"statement format":  statementFormat,
 		"minimal images":    minimalImages,
 		"compression":       compression,
+		"migration":         migration,
 		"rollbacks":         rollbacks,
 		"xa":                xa,
 		"refusals":          refusals,
@@ -115,6 +116,21 @@ func cascades(t *testing.T, f *fixture) {
 		Equal(t, statement, slices.Contains(users.Rest(), "reset users"), true)
 		Contains(t, users.Stats().LastReset, "foreign key")
 	}
+}
+
+// migration counts on having the server to itself.
+func migration(t *testing.T, f *fixture) {
+	f.started().Close()
+	reads := func() int {
+		var name string
+		var count int
+		Equal(t, "status", f.DB.QueryRowContext(t.Context(), "SHOW GLOBAL STATUS LIKE 'Com_show_create_table'").Scan(&name, &count), nil)
+		return count
+	}
+	f.exec("ALTER TABLE users ADD a int", "ALTER TABLE users ADD b int", "ALTER TABLE users ADD c int")
+	before := reads()
+	f.follow().ExpectOnly("reset users", "reset users", "reset users")
+	Equal(t, "readings of the catalog", reads()-before, 2)
 }
 
 func statementFormat(t *testing.T, f *fixture) {

@@ -67,20 +67,30 @@ func (r *reader) alter(ctx context.Context, names []name) error {
 	if len(tables) == 0 {
 		return nil
 	}
-	if _, err := r.admit(ctx, tables...); err != nil { // Only then does the catalog show it.
-		return err
+	if !r.tx.start.Before(r.catalogShows) {
+		if err := r.refreshCatalog(ctx, tables); err != nil {
+			return err
+		}
 	}
-	c, err := readCatalog(r.server, r.cfg, r.out.Knows)
-	if err != nil {
-		return err
-	}
-	r.out.Describe(c.keyTypes(r.cfg.Columns))
-	if err := r.reset(ctx, tables, "the table, or one that cascades to it, was created, altered, renamed or dropped"); err != nil {
-		return err
-	} else if c.problem() != nil {
+	err := r.reset(ctx, tables, "the table, or one that cascades to it, was created, altered, renamed or dropped")
+	if err == nil && r.catalog.problem() != nil {
 		return feed.ErrChanged
 	}
-	r.catalog = c
+	return err
+}
+
+// refreshCatalog costs two queries a table, so one serves for all of a migration's statements so far.
+func (r *reader) refreshCatalog(ctx context.Context, altered []string) (err error) {
+	if _, err := r.admit(ctx, altered...); err != nil {
+		return err
+	}
+	if r.catalogShows, err = r.server.visibleEnd(ctx); err != nil {
+		return err
+	}
+	if r.catalog, err = readCatalog(r.server, r.cfg, r.out.Knows); err != nil {
+		return err
+	}
+	r.out.Describe(r.catalog.keyTypes(r.cfg.Columns))
 	clear(r.layouts)
 	return nil
 }

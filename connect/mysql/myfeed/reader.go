@@ -19,6 +19,8 @@ type reader struct {
 	catalog *catalog
 	log     *binlog
 	out     *feed.Writer
+	// catalogShows is a place before which every statement is known to show in the catalog.
+	catalogShows feed.Position
 
 	tx      *transaction       // nil between two
 	mapped  map[uint64]*layout // the transaction's tables that matter, by the log's number for them
