@@ -3,6 +3,7 @@ package behind_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"testing"
@@ -127,6 +128,24 @@ func TestAStuckKeyThatIsWrittenOftenLeavesRoomForOthers(t *testing.T) {
 			sees(t, s, fmt.Sprint("a:stuck", i), "a")
 		}
 		Equal(t, "the first to go", rejections(t, s)[0], "a=stuck0")
+	})
+}
+
+func TestAChildWaitsForItsParent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase()
+		cfg := db.config(t)
+		cfg.MaxBatch = 1
+		cfg.Write = func(ctx context.Context, batch []write) error {
+			if batch[0].Key == "child" && db.contents()["parent"] == "" {
+				return errors.New("violates a foreign key")
+			}
+			return db.write(ctx, batch)
+		}
+		s := open(t, cfg)
+		put(t, s, "child=1", "parent=1")
+		flush(t, s)
+		Equal(t, "written", db.written(), "parent=1 child=1")
 	})
 }
 
