@@ -9,6 +9,8 @@ import (
 	"sync"
 	"testing"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/rabbitmq"
 	"github.com/weirflow/weir/deliver"
@@ -54,4 +56,93 @@ func BenchmarkTrip(b *testing.B) {
 			Timed(b, "source", c.count, left.Wait)
 		})
 	}
+}
+
+// BenchmarkBesideABareClient sends 200-byte persistent messages with confirms through a
+// classic queue, with and without a consumer. Give it a -benchtime of 1x.
+func BenchmarkBesideABareClient(b *testing.B) {
+	NeedRabbitMQ(b)
+	Equal(b, "starting RabbitMQ", startShared(), nil)
+	for round := range 3 {
+		for _, way := range []string{"publish", "trip"} {
+			b.Run(fmt.Sprint(way, round), func(b *testing.B) {
+				bareTrip(b, "bare", way == "trip", amqp.Publishing{})
+				id := weir.ID{Origin: weir.NewOrigin()}.String()
+				bareTrip(b, "bare-with-id", way == "trip", amqp.Publishing{MessageId: id, Headers: amqp.Table{"weir-id": id}})
+				weirTrip(b, way == "trip")
+			})
+		}
+	}
+}
+
+const tripCount, tripBatch = 20_000, 1000
+
+func bareChannel(b *testing.B) *amqp.Channel {
+	conn := Must(amqp.Dial(shared.URL))
+	b.Cleanup(func() { conn.Close() })
+	return Must(conn.Channel())
+}
+
+// tripQueue also returns how to delete the queue, so that it costs later trips nothing.
+func tripQueue(b *testing.B) (name string, remove func()) {
+	ch := bareChannel(b)
+	name = Must(ch.QueueDeclare(fmt.Sprint("bench-", names.Add(1)), true, false, false, false, nil)).Name
+	return name, func() { Must(ch.QueueDelete(name, false, false, false)) }
+}
+
+// bareTrip never pauses for a confirm until the end.
+func bareTrip(b *testing.B, name string, consume bool, p amqp.Publishing) {
+	queue, remove := tripQueue(b)
+	defer remove()
+	out, in := bareChannel(b), bareChannel(b)
+	Equal(b, "Confirm", out.Confirm(false), nil)
+	p.DeliveryMode, p.Body = amqp.Persistent, make([]byte, 200)
+	var consuming sync.WaitGroup
+	if consume {
+		Equal(b, "Qos", in.Qos(2048, 0, false), nil)
+		deliveries := Must(in.Consume(queue, "", false, false, false, false, nil))
+		consuming.Go(func() {
+			for i := range tripCount {
+				if d := <-deliveries; i%250 == 249 {
+					Equal(b, "Ack", d.Ack(true), nil)
+				}
+			}
+		})
+	}
+	Timed(b, name, tripCount, func() {
+		confirms := make([]*amqp.DeferredConfirmation, tripCount)
+		for i := range confirms {
+			confirms[i] = Must(out.PublishWithDeferredConfirm("", queue, false, false, p))
+		}
+		Equal(b, "refused", slices.ContainsFunc(confirms, func(c *amqp.DeferredConfirmation) bool { return !c.Wait() }), false)
+		consuming.Wait()
+	})
+}
+
+// weirTrip makes one write at a time, as a delivery in order does.
+func weirTrip(b *testing.B, consume bool) {
+	queue, remove := tripQueue(b)
+	defer remove()
+	msgs, body := make([]weir.Message, tripCount), make([]byte, 200)
+	for i := range msgs {
+		msgs[i] = weir.Message{ID: weir.ID{Origin: weir.Origin{1}, Offset: uint64(i)}, Body: body}
+	}
+	sink := Must(rabbitmq.NewSink(rabbitmq.SinkConfig{URL: shared.URL, Queue: queue}))
+	defer sink.Close()
+	var left sync.WaitGroup
+	if consume {
+		source := Must(rabbitmq.NewSource(rabbitmq.SourceConfig{URL: shared.URL, Queue: queue, Dir: b.TempDir()}))
+		defer source.Close()
+		left.Add(tripCount)
+		defer Background(b, Must(deliver.New(source, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
+			left.Add(-len(msgs))
+			return nil
+		}), deliver.Config{})).Run)()
+	}
+	Timed(b, "weir", tripCount, func() {
+		for part := range slices.Chunk(msgs, tripBatch) {
+			Equal(b, "Write", sink.Write(b.Context(), part), nil)
+		}
+		left.Wait()
+	})
 }
