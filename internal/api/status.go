@@ -110,6 +110,8 @@ type StreamStatus struct {
 	FillSeconds *float64 `json:"fill_seconds"`
 	// Blocked is why the stream is not taking events, if it is not.
 	Blocked string `json:"blocked,omitempty"`
+	// LastError is why a Kafka buffer cannot be measured or trimmed, while it cannot.
+	LastError string `json:"last_error,omitempty"`
 
 	Sources map[string]SourceStatus `json:"sources,omitempty"`
 	Sinks   map[string]SinkStatus   `json:"sinks"`

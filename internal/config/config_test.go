@@ -150,3 +150,11 @@ func TestAddressesNeedNoQuotes(t *testing.T) {
 	_, err := load(t, fmt.Sprintf(text, " "))
 	Contains(t, fmt.Sprint(err), "expected a single value")
 }
+
+func TestStripesRetriesAreKnownByTheirID(t *testing.T) {
+	streams := Must(load(t, `
+streams:
+  plain: {signature: {scheme: stripe, secret: s}}
+  own: {signature: {scheme: stripe, secret: s}, id: data.id}`)).Streams
+	Equal(t, "ids", []string{streams["plain"].ID, streams["own"].ID}, []string{"id", "data.id"})
+}

@@ -25,7 +25,8 @@ type finding struct {
 }
 
 const (
-	readerSlow = iota + 1
+	bufferUntended = iota + 1
+	readerSlow
 	catchingUp
 	linkSaturated
 	fallingBehind
@@ -89,6 +90,12 @@ func examineStream(name string, stream api.StreamStatus, link api.LinkStatus, co
 			at.Kind = api.DiskFull
 		}
 		consider(finding{gravity: cannotStore, at: at, sentence: fmt.Sprintf("Stream %s is refusing events: %s", name, stream.Blocked)})
+	}
+	if stream.LastError != "" {
+		consider(finding{
+			gravity: bufferUntended, at: api.Place{Kind: api.BufferFailing, Stream: name},
+			sentence: fmt.Sprintf("The buffer of stream %s cannot be measured or trimmed: %s", name, stream.LastError),
+		})
 	}
 	for _, sourceName := range slices.Sorted(maps.Keys(stream.Sources)) {
 		if source := stream.Sources[sourceName]; source.State == string(deliver.Down) {

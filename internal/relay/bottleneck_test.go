@@ -21,6 +21,9 @@ func TestBottleneck(t *testing.T) {
 		"Stream s is refusing events: the disk is full.": {
 			stream: api.StreamStatus{Blocked: disk}, sink: api.SinkStatus{State: "down"}, at: &api.Place{Kind: api.DiskFull, Stream: "s"},
 		},
+		"The buffer of stream s cannot be measured or trimmed: denied.": {
+			stream: api.StreamStatus{LastError: "denied"}, at: &api.Place{Kind: api.BufferFailing, Stream: "s"},
+		},
 		"Source bus of stream s is down: refused.": {
 			stream: api.StreamStatus{Sources: map[string]api.SourceStatus{"bus": {State: "down", LastError: "refused"}}},
 			at:     &api.Place{Kind: api.SourceDown, Stream: "s", Source: "bus"},

@@ -38,7 +38,7 @@ func replay(ctx context.Context, op operation) (api.Done, error) {
 func skip(ctx context.Context, op operation) (api.Done, error) {
 	k, err := op.liveSink()
 	if name := op.PathValue("sink"); err != nil && op.stream.sources[name] != nil {
-		return op.stream.sources[name].passLoss(ctx, name)
+		return op.stream.sources[name].passLoss(ctx, name, op.stream.sinks)
 	} else if err != nil {
 		return api.Done{}, err
 	}

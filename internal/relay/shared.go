@@ -221,13 +221,23 @@ func (b *sharedBuffer) replay(ctx context.Context, k *sink, from position) (api.
 }
 
 func (b *sharedBuffer) passLoss(ctx context.Context, k *sink, cause error) (api.Done, bool, error) {
-	// Once the loss is passed, nothing but this relay's disk would say that a reset is owed.
-	resetting, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	if k.invalidator != nil && errors.Is(cause, kafka.ErrPositionLost) && !k.invalidator.reset(resetting) {
-		return api.Done{}, true, fmt.Errorf("the caches behind %s must be reset first, and cannot be yet", k.name)
+	if err := resetBeforePassing(ctx, cause, k); err != nil {
+		return api.Done{}, true, err
 	}
 	return passKafkaLoss(ctx, k.name, b.readers[k.name], cause)
+}
+
+// resetBeforePassing resets the caches behind sinks if cause is a loss. Once that is
+// passed, nothing but this relay's disk would say that a reset is owed.
+func resetBeforePassing(ctx context.Context, cause error, sinks ...*sink) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for _, k := range sinks {
+		if k.invalidator != nil && errors.Is(cause, kafka.ErrPositionLost) && !k.invalidator.reset(ctx) {
+			return fmt.Errorf("the caches behind %s must be reset first, and cannot be yet", k.name)
+		}
+	}
+	return nil
 }
 
 func passKafkaLoss(ctx context.Context, name string, source weir.Source, cause error) (_ api.Done, met bool, _ error) {
@@ -245,7 +255,7 @@ func passKafkaLoss(ctx context.Context, name string, source weir.Source, cause e
 func (b *sharedBuffer) account(_ map[string]*sink, deliveries map[string]deliver.Stats) api.StreamStatus {
 	stats := b.Stats()
 	status := api.StreamStatus{
-		Shared: true, Accepted: stats.Stored, Rejected: b.rejected.Load(), Dead: b.dead[""].Held(), Blocked: errorText(stats.Blocked),
+		Shared: true, Accepted: stats.Stored, Rejected: b.rejected.Load(), Dead: b.dead[""].Held(), Blocked: errorText(stats.Blocked), LastError: errorText(stats.Err),
 		BufferBytes: stats.BacklogBytes, BacklogBytes: stats.BacklogBytes, BufferMaxBytes: stats.MaxBytes, Sinks: map[string]api.SinkStatus{},
 	}
 	for name, reader := range b.readers {

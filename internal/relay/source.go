@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -58,8 +59,12 @@ func (f *source) status() api.SourceStatus {
 }
 
 // passLoss is for a Kafka source whose records were removed before it read them.
-func (f *source) passLoss(ctx context.Context, name string) (api.Done, error) {
-	passed, met, err := passKafkaLoss(ctx, name, f.from.source, f.delivery.Stats().Cause)
+func (f *source) passLoss(ctx context.Context, name string, sinks map[string]*sink) (api.Done, error) {
+	cause := f.delivery.Stats().Cause
+	if err := resetBeforePassing(ctx, cause, slices.Collect(maps.Values(sinks))...); err != nil {
+		return api.Done{}, err
+	}
+	passed, met, err := passKafkaLoss(ctx, name, f.from.source, cause)
 	if !met {
 		err = refuse(http.StatusConflict, "the source %s has not lost its position", name)
 	}
