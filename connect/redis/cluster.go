@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,48 +11,67 @@ import (
 	"github.com/redis/rueidis"
 )
 
-// checkCoverage fails unless the client has a node for each slot that a Cluster has
-// assigned. From Redis 8 on, it leaves out a shard whose primary is down.
-func checkCoverage(ctx context.Context, c *conn, client rueidis.Client) error {
-	if client.Mode() != rueidis.ClientModeCluster {
-		return nil
-	}
-	covered, assigned := 0, 1
-	for address, node := range client.Nodes() {
+// A layout has the slots of each node, by address, as CLUSTER NODES spells them.
+type layout map[string]string
+
+// readLayout fails unless there is a node for each slot that a Cluster has
+// assigned. From Redis 8 on, a client leaves out a shard whose primary is down.
+func readLayout(ctx context.Context, c *conn, mode rueidis.ClientMode, nodes map[string]rueidis.Client) (layout, error) {
+	l, covered, assigned := layout{}, 0, 0
+	for address, node := range nodes {
+		if l[address] = ""; mode != rueidis.ClientModeCluster {
+			continue
+		}
 		ctx, cancel := c.exchange(ctx)
 		table, err := node.Do(ctx, node.B().ClusterNodes().Build()).ToString()
 		cancel()
 		if err != nil {
-			return fmt.Errorf("ask %s for its slots: %w", address, err)
+			return nil, fmt.Errorf("ask %s for its slots: %w", address, err)
 		}
-		own, all := countSlots(table)
-		covered, assigned = covered+own, max(assigned, all)
+		own, all := readSlots(table)
+		l[address], covered, assigned = strings.Join(own, " "), covered+countSlots(own), max(assigned, countSlots(all), 1)
 	}
 	if covered < assigned {
-		return errors.New("a shard of the Cluster is down, so its keys cannot be scanned")
+		return nil, errors.New("a shard of the Cluster is down, so its keys cannot be scanned")
 	}
-	return nil
+	return l, nil
 }
 
-// countSlots reads the reply to CLUSTER NODES.
-func countSlots(table string) (own, all int) {
+// scanOrder puts first the nodes that are giving a slot away, so that a key on its way is met on one side or the other.
+func (l layout) scanOrder() []string {
+	var givers, others []string
+	for address, slots := range l {
+		if strings.Contains(slots, "->-") {
+			givers = append(givers, address)
+		} else {
+			others = append(others, address)
+		}
+	}
+	return append(givers, others...)
+}
+
+// readSlots reads the reply to CLUSTER NODES.
+func readSlots(table string) (own, all []string) {
 	const flags, firstSlot = 2, 8
 	for line := range strings.Lines(table) {
-		fields := strings.Fields(line)
-		for _, slots := range fields[min(firstSlot, len(fields)):] {
-			first, last, isRange := strings.Cut(slots, "-")
-			from, err := strconv.Atoi(first)
-			if err != nil {
-				continue // It is a slot that is being moved, which its owner lists as well.
-			}
-			to := from
-			if isRange {
-				to, _ = strconv.Atoi(last)
-			}
-			if all += to - from + 1; strings.Contains(fields[flags], "myself") {
-				own += to - from + 1
+		if fields := strings.Fields(line); len(fields) > firstSlot {
+			if all = append(all, fields[firstSlot:]...); strings.Contains(fields[flags], "myself") {
+				own = fields[firstSlot:]
 			}
 		}
 	}
 	return own, all
+}
+
+func countSlots(ranges []string) (n int) {
+	for _, slots := range ranges {
+		first, last, _ := strings.Cut(slots, "-")
+		from, err := strconv.Atoi(first)
+		if err != nil {
+			continue // It is a slot that is being moved, which its owner lists as well.
+		}
+		to, _ := strconv.Atoi(cmp.Or(last, first))
+		n += to - from + 1
+	}
+	return n
 }

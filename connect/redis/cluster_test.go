@@ -1,8 +1,11 @@
 package redis_test
 
 import (
+	"net"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/weirflow/weir"
@@ -58,4 +61,37 @@ func TestAClusterReplicaIsPromoted(t *testing.T) {
 	}
 	Eventually(t, "the sink has moved", func() bool { return write(truncate) == nil })
 	Equal(t, "plain keys", replica.Do(t, "KEYS", s.prefix+"*"), "")
+}
+
+func TestAKeyThatMovesToAScannedNodeIsSwept(t *testing.T) {
+	t.Parallel()
+	nodes := RedisCluster(t)
+	for i := range 30 {
+		onItsNode(t, nodes, "SET", "u:"+strconv.Itoa(i), "x")
+	}
+	keysOf := func(node *RedisServer) []string { return strings.Fields(node.Do(t, "KEYS", "u:*")) }
+	sink := newSink(t, nodes[0].URL, "u:{id}")
+	move := sync.OnceFunc(func() {
+		to := nodes[slices.IndexFunc(nodes, func(n *RedisServer) bool { return len(keysOf(n)) == 0 })]
+		from := nodes[slices.IndexFunc(nodes, func(n *RedisServer) bool { return len(keysOf(n)) > 0 })]
+		key, toID := keysOf(from)[0], to.Do(t, "CLUSTER", "MYID")
+		slot := from.Do(t, "CLUSTER", "KEYSLOT", key)
+		host, port, _ := net.SplitHostPort(to.Address)
+		to.Do(t, "CLUSTER", "SETSLOT", slot, "IMPORTING", from.Do(t, "CLUSTER", "MYID"))
+		from.Do(t, "CLUSTER", "SETSLOT", slot, "MIGRATING", toID)
+		from.Do(t, "MIGRATE", host, port, key, "0", "60000", "AUTH", Password)
+		to.Do(t, "CLUSTER", "SETSLOT", slot, "NODE", toID)
+		from.Do(t, "CLUSTER", "SETSLOT", slot, "NODE", toID)
+	})
+	// The sink looks at its context before each exchange, and so between two nodes.
+	ctx := expiringContext{t.Context(), func() bool {
+		if sink.Stats().Swept > 0 {
+			move()
+		}
+		return false
+	}}
+	Eventually(t, "the truncate is done", func() bool { return sink.Write(ctx, []weir.Message{Change(users, change.Truncate, "", "")}) == nil })
+	for _, node := range nodes {
+		Equal(t, "keys", len(keysOf(node)), 0)
+	}
 }

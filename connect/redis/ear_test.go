@@ -27,7 +27,7 @@ func FuzzNotices(f *testing.F) {
 }
 
 func TestCountSlots(t *testing.T) {
-	own, all := countSlots("a 10.0.0.1:1@2 myself,master - 0 0 1 connected 0-9 12 [12->-b]\n" +
+	own, all := readSlots("a 10.0.0.1:1@2 myself,master - 0 0 1 connected 0-9 12 [12->-b]\n" +
 		"b 10.0.0.2:1@2 master,fail - 0 0 2 disconnected 10-11 13-99\nc 10.0.0.3:1@2 slave b 0 0 2 connected\n")
-	Equal(t, "slots", []int{own, all}, []int{11, 100})
+	Equal(t, "slots", []int{countSlots(own), countSlots(all)}, []int{11, 100})
 }

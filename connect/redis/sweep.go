@@ -1,7 +1,9 @@
 package redis
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -15,6 +17,8 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/cache/pattern"
 )
+
+var errMoved = errors.New("slots of the Cluster moved during a scan, which may have missed their keys")
 
 // A sweeper deletes all the plain keys of some patterns.
 type sweeper struct {
@@ -30,6 +34,7 @@ type sweep struct {
 	cause   weir.ID
 	glob    string // narrows the scan
 	matcher *regexp.Regexp
+	layout  layout
 	cursors map[string]uint64 // by node
 	done    map[string]bool
 }
@@ -45,12 +50,14 @@ func (s *sweeper) sweep(ctx context.Context, c *conn, stale *pattern.Stale) erro
 	if err != nil {
 		return err
 	}
-	if err := checkCoverage(ctx, c, client); err != nil {
+	nodes := client.Nodes()
+	before, err := readLayout(ctx, c, client.Mode(), nodes)
+	if err != nil {
 		return err
 	}
-	w := s.resume(stale)
-	for address, node := range client.Nodes() {
-		if err := s.scan(ctx, c, client, node, address, w); err != nil {
+	w := s.resume(stale, before)
+	for _, address := range before.scanOrder() {
+		if err := s.scan(ctx, c, client, nodes[address], address, w); err != nil {
 			if ctx.Err() != nil && w.cause != (weir.ID{}) {
 				s.mu.Lock()
 				s.interrupted = w
@@ -59,19 +66,22 @@ func (s *sweeper) sweep(ctx context.Context, c *conn, stale *pattern.Stale) erro
 			return fmt.Errorf("scan %s: %w", address, err)
 		}
 	}
+	if after, err := readLayout(ctx, c, client.Mode(), nodes); err != nil || !maps.Equal(after, before) {
+		return cmp.Or(err, errMoved)
+	}
 	s.sweeps.Add(1)
 	return nil
 }
 
-func (s *sweeper) resume(stale *pattern.Stale) *sweep {
+func (s *sweeper) resume(stale *pattern.Stale, now layout) *sweep {
 	glob, matcher := globOf(slices.Collect(maps.Keys(stale.All))), stale.Matcher()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w := s.interrupted; w != nil && w.cause == stale.Cause && w.matcher.String() == matcher.String() {
+	if w := s.interrupted; w != nil && w.cause == stale.Cause && w.matcher.String() == matcher.String() && maps.Equal(w.layout, now) {
 		s.interrupted = nil
 		return w
 	}
-	return &sweep{cause: stale.Cause, glob: glob, matcher: matcher, cursors: map[string]uint64{}, done: map[string]bool{}}
+	return &sweep{cause: stale.Cause, glob: glob, matcher: matcher, layout: now, cursors: map[string]uint64{}, done: map[string]bool{}}
 }
 
 // scan goes through replicas too. Asking for roles would save that, and could miss a
