@@ -82,7 +82,7 @@ streams:
 		},
 		"db": {
 			Type: config.Postgres, URL: "u", SQL: sqltable.Config{Columns: map[string]string{"at": "$epoch_ms(ts)"}, Upsert: true},
-			Delivery: deliver.Config{Order: deliver.AnyOrder, Batch: weir.Size{Count: 7}, Concurrency: 8, MaxAttempts: 3, Delay: time.Minute},
+			Delivery: deliver.Config{Order: deliver.AnyOrder, Batch: weir.Size{Count: 7}, Concurrency: 3, MaxAttempts: 3, Delay: time.Minute},
 		},
 	}})
 }

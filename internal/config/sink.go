@@ -44,6 +44,9 @@ type Sink struct {
 	// Path is absolute, and is empty for the default database.
 	Path, URL string
 
+	// Connections is the most to a database, or zero for its default.
+	Connections int
+
 	SQL      sqltable.Config
 	HTTP     webhook.Config
 	Kafka    kafka.SinkConfig
@@ -118,8 +121,8 @@ var deliveries = map[SinkType]deliver.Config{
 	Stdout: toFile,
 	SQLite: {Backoff: eagerly},
 	MySQL:  {Concurrency: sqltable.DefaultConnections},
-	// Rows are cheap by COPY, and a transaction is not.
-	Postgres: {Concurrency: sqltable.DefaultConnections, Batch: weir.Size{Count: 5000}},
+	// Rows are cheap by COPY, and a transaction is not, so a few large ones do best.
+	Postgres: {Concurrency: 3, Batch: weir.Size{Count: 5000}},
 }
 
 // DefaultSink returns the sink of a stream that is given none.
@@ -147,6 +150,9 @@ func (c *checker) sink(name string, sink typed[sinkFields], stream Stream) (s Si
 
 	switch secure := c.clientTLS(text.TLS); s.Type {
 	case SQLite, Postgres, MySQL:
+		if text.Concurrency.line != 0 {
+			s.Connections = s.Delivery.Concurrency
+		}
 		set(c, &s.SQL.Table, "table", text.Table, asText)
 		set(c, &s.SQL.Upsert, "upsert", text.Upsert, asBool)
 		set(c, &s.SQL.Drained, "drained", text.Drained, asBool)

@@ -65,7 +65,7 @@ func (d *destinations) open(name string, stream config.Stream, cfg config.Sink) 
 	case config.Weir:
 		return d.forward(cmp.Or(cfg.Stream, name), stream.Priority, cfg.Relay)
 	}
-	path, connections := cmp.Or(cfg.Path, d.defaultDatabase), cfg.Delivery.Concurrency
+	path, connections := cmp.Or(cfg.Path, d.defaultDatabase), cfg.Connections
 	db, err := shared(d, d.databases, fmt.Sprint(cfg.Type, " ", connections, " ", cmp.Or(cfg.URL, path)), func() (database, error) {
 		switch cfg.Type {
 		case config.Postgres:

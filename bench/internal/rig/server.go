@@ -48,13 +48,14 @@ func StartServer(ctx context.Context, dir string, ready func() error, command ..
 
 // Await polls until check succeeds.
 func (s *Server) Await(ctx context.Context, check func() error) error {
-	for {
+	// Asking is work for the server, so a long wait asks less often.
+	for began := time.Now(); ; {
 		err := check()
 		if err == nil {
 			return nil
 		}
 		select {
-		case <-time.After(5 * time.Millisecond):
+		case <-time.After(max(5*time.Millisecond, time.Since(began)/50)):
 			continue
 		case <-s.exited:
 			err = errors.Join(errors.New("the server exited"), err)
