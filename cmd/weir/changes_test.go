@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weirflow/weir/internal/api"
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
@@ -45,4 +46,28 @@ streams:
 			Contains(t, strings.Join(p.delivered("users"), "\n"), `"update"`, `"z"`, `"truncate"`)
 		})
 	}
+}
+
+// owedReset loses a change while Redis is down, and then the letter and the relay's disk too.
+func owedReset(t *testing.T, broker *Broker) {
+	redis := Redis(t, "appendonly=yes", "appendfsync=always")
+	config := fmt.Sprintf(`streams: {s: {buffer: %s, sinks: {k: {type: redis_invalidate, url: "%s", keys: {public.users: "u:{id}"}}}}}`,
+		sharing(broker, "owed"), redis.URL)
+	const deleted = `{"v":1,"table":"public.users","op":"delete","old":{"id":%d}}`
+	redis.Do(t, "MSET", "u:1", "x", "u:2", "x")
+	p := newProcess(t, config).start()
+	p.Post("s", fmt.Sprintf(deleted, 1))
+	p.AwaitSink("s", "k", func(s api.SinkStatus) bool { return s.Delivered == 1 && caughtUp(s) })
+	Equal(t, "keys before any loss", redis.Do(t, "KEYS", "u:*"), "u:2")
+
+	redis.Kill()
+	p.Post("s", fmt.Sprintf(deleted, 2))
+	p.AwaitSink("s", "k", func(s api.SinkStatus) bool { return s.Blocker != nil })
+	p.says("sink", "skip", "s", "k")
+	p.AwaitSink("s", "k", func(s api.SinkStatus) bool { return s.Dead == 1 && caughtUp(s) })
+	p.says("dead", "purge", "s")
+	p.stop()
+	Equal(t, "start Redis", redis.Start(), nil)
+	newProcess(t, config).start()
+	Eventually(t, "the caches are reset", func() bool { return redis.Do(t, "EXISTS", "u:2") == "0" })
 }

@@ -25,6 +25,8 @@ type Letters struct {
 	sink    *Sink
 	ensured atomic.Bool
 	held    atomic.Uint64
+	ever    atomic.Uint64
+	counted atomic.Bool
 }
 
 // Letters returns those in the topic TOPIC.dead.NAME, or with no name TOPIC.dead.
@@ -61,6 +63,7 @@ func (l *Letters) Append(ctx context.Context, batch weir.Batch) (receipt weir.Re
 	}
 	receipt, err = l.sink.DeadLetters().Append(ctx, batch)
 	l.held.Add(uint64(receipt.Stored))
+	l.ever.Add(uint64(receipt.Stored))
 	return receipt, err
 }
 
@@ -85,6 +88,12 @@ func (l *Letters) AppendOnce(ctx context.Context, batch weir.Batch) (weir.Receip
 // Held is how many letters there are. Those of other processes count within a second or so.
 func (l *Letters) Held() uint64 { return l.held.Load() }
 
+// Ever is Held, with those that have been taken or purged. It is known once the cluster has answered.
+func (l *Letters) Ever() (n uint64, known bool) {
+	known = l.counted.Load()
+	return l.ever.Load(), known
+}
+
 // countLetters is the job that keeps Held up to date.
 func (b *Buffer) countLetters() {
 	for alive := true; alive; alive = pause(b.life, reviewEvery, nil) {
@@ -105,6 +114,8 @@ func (l *Letters) span(ctx context.Context) (held span, err error) {
 	}
 	if err == nil {
 		l.held.Store(uint64(held.to - held.from))
+		l.ever.Store(uint64(held.to))
+		l.counted.Store(true)
 	}
 	return held, l.buffer.describe(l.topic, err)
 }

@@ -56,13 +56,17 @@ func (v *invalidator) run(ctx context.Context) error {
 			goal = v.waterline()
 		}
 		reached := v.hasReached(goal) // Before losses are counted, since a sink passes what it loses.
-		if now := v.losses(); now != madeUp {
+		losses, known := v.losses()
+		if !known {
+			continue
+		}
+		if now := fmt.Sprintf(lossesFormat, losses); now != madeUp {
 			v.save(owed)
 			if !v.reset(ctx) {
 				break
 			}
 			madeUp = now
-			v.save(now.lasting)
+			v.save(now)
 		}
 		if reached {
 			v.caughtUp.Store(&goal.fed)
@@ -138,26 +142,23 @@ func kafkaOffsets(buffer kafka.BufferStats, group []kafka.PartitionStats) (ends,
 	return ends, committed
 }
 
-// losses change whenever an event may have failed to reach the sink.
-type losses struct {
-	lasting string // a count that a later process can make too, in lossesFormat
-	own     uint64 // a count of this process's, which nothing lowers
-}
-
-func (v *invalidator) losses() losses {
-	status := v.stream.status()
-	counts := status.Sinks[v.sink.name]
-	n, own := counts.Skipped+counts.Dropped+counts.Dead, v.sink.delivery.Stats().Dead
-	local, isLocal := v.stream.buffer.(*localBuffer)
-	if isLocal {
-		n += local.Stats().Eras
-	}
-	switch {
-	case len(v.stream.sources) == 0: // Other senders are told what is rejected.
-	case isLocal:
-		n += status.Rejected
-	default: // Kafka counts only the letters that it still holds.
-		n, own = n+v.stream.buffer.(*sharedBuffer).dead[""].Held(), own+status.Rejected
+// losses returns a count that changes whenever an event may have failed to reach the sink,
+// and that a later process would make too. Of what is rejected at intake, only a source's
+// counts, since other senders are told.
+func (v *invalidator) losses() (n uint64, known bool) {
+	hasSources := len(v.stream.sources) > 0
+	switch b := v.stream.buffer.(type) {
+	case *localBuffer:
+		status := v.stream.status()
+		counts := status.Sinks[v.sink.name]
+		if n, known = counts.Skipped+counts.Dropped+counts.Dead+b.Stats().Eras, true; hasSources {
+			n += status.Rejected
+		}
+	case *sharedBuffer:
+		if n, known = b.dead[v.sink.name].Ever(); hasSources {
+			rejected, counted := b.dead[""].Ever()
+			n, known = n+rejected, known && counted
+		}
 	}
 	// Nothing counts what Kafka has removed, but a reader stops there until it is told to go on.
 	if errors.Is(v.sink.delivery.Stats().Cause, kafka.ErrPositionLost) {
@@ -168,7 +169,7 @@ func (v *invalidator) losses() losses {
 			n++
 		}
 	}
-	return losses{fmt.Sprintf(lossesFormat, n), own}
+	return n, known
 }
 
 // reset reports whether it succeeded before ctx ended. A try that fails late has emptied the
@@ -223,14 +224,12 @@ func (v *invalidator) path() string {
 	return filepath.Join(v.stream.dir, "sinks", v.sink.name, "losses")
 }
 
-// load takes a missing file for no losses only if the buffer is on the same disk.
-// Otherwise this relay may be in place of one that owed a reset.
-func (v *invalidator) load() losses {
+func (v *invalidator) load() string {
 	text, err := os.ReadFile(v.path())
-	if _, isLocal := v.stream.buffer.(*localBuffer); isLocal && errors.Is(err, os.ErrNotExist) {
-		return losses{lasting: fmt.Sprintf(lossesFormat, 0)}
+	if errors.Is(err, os.ErrNotExist) {
+		return fmt.Sprintf(lossesFormat, 0)
 	}
-	return losses{lasting: string(text)}
+	return string(text)
 }
 
 func (v *invalidator) save(text string) {

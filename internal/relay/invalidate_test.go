@@ -2,7 +2,6 @@ package relay
 
 import (
 	"bytes"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,50 +46,20 @@ func TestWholeTableChangesDeleteTheKeysThatRowsCouldHave(t *testing.T) {
 	f.AwaitSink("s", "k", func(k api.SinkStatus) bool { return k.Dead == 1 })
 }
 
-// Kafka is never reached: a reset must not need it.
-func TestAResetThatIsOwedOutlastsARelayWithAKafkaBuffer(t *testing.T) {
-	t.Parallel()
-	server := Redis(t, "appendonly=yes", "appendfsync=always")
-	broker := Must(net.Listen("tcp", "127.0.0.1:0"))
-	go func() {
-		for conn, err := broker.Accept(); err == nil; conn, err = broker.Accept() {
-			conn.Close()
-		}
-	}()
-	defer broker.Close()
-	yaml := invalidating(server, `buffer: {type: kafka, brokers: "`+broker.Addr().String()+`", topic: s}, sources: {in: {type: tcp, listen: "127.0.0.1:0"}}, `)
-	dir := t.TempDir()
-	settled := func() bool {
-		text, _ := os.ReadFile(filepath.Join(dir, "data", "streams", "s", "sinks", "k", "losses"))
-		return string(text) == "1 0\n"
-	}
-	startAndReset := func(what string) *fixture {
-		f := start(t, dir, yaml)
-		Eventually(t, "there is a reset "+what, func() bool { return server.Do(t, "DBSIZE") == "0" && settled() })
-		server.Do(t, "SET", "u:1", "x")
-		return f
-	}
-	server.Do(t, "SET", "u:1", "x")
-	f := startAndReset("on a new disk, which may replace one that owed it")
-
-	server.Kill()
-	f.relay.openStreams()[0].buffer.(*sharedBuffer).rejected.Add(1)
-	Eventually(t, "the loss is noticed", func() bool { return !settled() })
-	f.stop()
-	Equal(t, "start Redis", server.Start(), nil)
-	startAndReset("after a restart").stop()
-}
-
 func TestLostChangesResetTheCachesOnce(t *testing.T) {
 	t.Parallel()
 	server := Redis(t, "appendonly=yes", "appendfsync=always")
 	f := start(t, t.TempDir(), invalidating(server, ""))
-	madeUp := func(losses string) {
+	recorded := func(losses string) {
 		t.Helper()
-		Eventually(t, "the reset is recorded", func() bool {
+		Eventually(t, "the file says "+losses, func() bool {
 			text, _ := os.ReadFile(filepath.Join(f.dir, "data", "streams", "s", "sinks", "k", "losses"))
 			return string(text) == "1 "+losses+"\n"
 		})
+	}
+	madeUp := func(losses string) {
+		t.Helper()
+		recorded(losses)
 		Equal(t, "keys", server.Do(t, "DBSIZE"), "0")
 		server.Do(t, "SET", "u:1", "x")
 	}
@@ -108,6 +77,7 @@ func TestLostChangesResetTheCachesOnce(t *testing.T) {
 	}
 	Equal(t, "lost", Must(journal.Repair(t.Context(), dir, nil)).Lost, 1)
 	f = start(t, f.dir, invalidating(server, ""))
+	recorded("owed")
 	Equal(t, "start Redis", server.Start(), nil)
 	madeUp("2")
 
