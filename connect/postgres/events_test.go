@@ -65,6 +65,20 @@ var copyTests = map[string]func(*testing.T, Database){
 			d.Rows(t, `SELECT count(*) FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)`))
 	},
 
+	"the ledger is read by id, whatever its statistics": func(t *testing.T, d Database) {
+		d.Exec(t, `CREATE TABLE t (n int, read bigint DEFAULT pg_stat_get_xact_tuples_returned(to_regclass('weir_ledger_pkey')))`)
+		Write(t, newSink(t, d.URL, sqltable.Config{Table: "t"}), numbered(0, 0), "ok")
+		const fill = `INSERT INTO weir_ledger (scope, digest, received, expires, id, message, latest)
+			SELECT scope + %d, 0, 0, 1e10, g, '', '' FROM weir_tables, generate_series(1, 3000) g`
+		d.Exec(t, `ALTER TABLE weir_ledger SET (autovacuum_enabled = off)`, `DELETE FROM weir_ledger`, fmt.Sprintf(fill, -1), `ANALYZE weir_ledger`, fmt.Sprintf(fill, 0))
+		msgs := numbered(100, 100)
+		for i := range msgs {
+			msgs[i].ID = weir.NamedID(msgs[i].EventID)
+		}
+		Write(t, newSink(t, d.URL, sqltable.Config{Table: "t"}), msgs, "ok")
+		Equal(t, "few entries were read", d.Rows(t, `SELECT max(read) < 1000 FROM t`), []string{"true"})
+	},
+
 	"a zone is never dropped": func(t *testing.T, d Database) {
 		d.Exec(t, `CREATE TABLE events (naive timestamp, list timestamp[], zoned timestamptz)`)
 		Write(t, newSink(t, d.URL, sqltable.Config{}), Messages(0,

@@ -26,6 +26,8 @@ var dialect = sqlsink.Dialect{
 	TimeLayout: "2006-01-02T15:04:05.000Z", FineTimeLayout: "2006-01-02T15:04:05.000000Z",
 	ForShare: " FOR SHARE", ForUpdate: " FOR UPDATE", SkipLocked: " FOR UPDATE SKIP LOCKED",
 	OrNothing: " ON CONFLICT DO NOTHING",
+	// A scope that is not in the statistics yet is taken to have one row.
+	ByIDs: `ctid = ANY (ARRAY (SELECT (SELECT ctid FROM weir_ledger WHERE scope = ? AND id = wanted) FROM unnest(ARRAY[%s]) wanted))`,
 
 	CreateEvents: func(table string) []sqlsink.Statement {
 		return []sqlsink.Statement{oneCreatorAtATime, {SQL: `SELECT set_config('weir.new_table', $1, true)`, Args: []any{quoteTable(table)}}, {SQL: createEvents}}

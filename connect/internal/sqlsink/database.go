@@ -50,6 +50,10 @@ type Dialect struct {
 	// for a database whose = usually ignores case.
 	ExactText string
 
+	// ByIDs, if set, is a test for the ledger's rows of the scope ? and the ids %s, for
+	// a database that might answer the plain one by reading the whole scope.
+	ByIDs string
+
 	// These end a SELECT that locks its rows.
 	ForShare, ForUpdate, SkipLocked string
 	// OrNothing ends an INSERT, into a table with a column scope, that may find

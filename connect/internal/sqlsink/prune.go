@@ -63,7 +63,7 @@ func (g *ledger) prune(now time.Time, limit int) (more bool, err error) {
 	var statements []Statement
 	for scope, h := range reached {
 		for chunk := range slices.Chunk(ids[scope], idsAtOnce) {
-			statements = append(statements, d.build(`DELETE FROM weir_ledger WHERE scope = ? AND id`, scope).in(chunk).done())
+			statements = append(statements, d.byIDs(`DELETE FROM weir_ledger WHERE `, scope, chunk).done())
 		}
 		for log, message := range h {
 			statements = append(statements,

@@ -59,24 +59,22 @@ func (r receipts) cover(id weir.ID) bool {
 
 // receipts returns those of set, or only the ones under another naming.
 func (g *ledger) receipts(set idSet, onlyRenamed bool) (receipts, error) {
-	search := func() *builder {
-		b := g.layout.dialect.build(`SELECT message, offsets, digest FROM weir_ledger WHERE scope = ?`, g.scope)
-		if onlyRenamed {
-			b.add(` AND digest <> ?`, g.layout.naming)
-		}
-		return b.add(` AND id`)
-	}
+	const search = `SELECT message, offsets, digest FROM weir_ledger WHERE `
+	d := g.layout.dialect
 	var searches []*builder
 	for first, last := range set.ranges() {
 		last.Offset |= blockSize - 1
-		searches = append(searches, search().add(` BETWEEN ? AND ?`, "+"+first.String(), "+"+last.String()+","))
+		searches = append(searches, d.build(search+`scope = ? AND id BETWEEN ? AND ?`, g.scope, "+"+first.String(), "+"+last.String()+","))
 	}
 	for chunk := range slices.Chunk(set.unplaced, idsAtOnce) {
 		ids := make([]string, len(chunk))
 		for i, id := range chunk {
 			ids[i] = "+" + id
 		}
-		searches = append(searches, search().in(ids))
+		searches = append(searches, d.byIDs(search, g.scope, ids))
+	}
+	for i := 0; onlyRenamed && i < len(searches); i++ {
+		searches[i].add(` AND digest <> ?`, g.layout.naming)
 	}
 	rows, err := g.queryAll(searches)
 	if err != nil {

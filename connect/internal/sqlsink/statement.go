@@ -1,6 +1,7 @@
 package sqlsink
 
 import (
+	"cmp"
 	"iter"
 	"strconv"
 	"strings"
@@ -52,12 +53,20 @@ func (b *builder) add(sql string, args ...any) *builder {
 }
 
 // in appends a test for being one of values.
-func (b *builder) in(values []string) *builder {
-	b.add(" IN (?", values[0])
+func (b *builder) in(values []string) *builder { return b.add(" IN (").list(values).add(")") }
+
+func (b *builder) list(values []string) *builder {
+	b.add("?", values[0])
 	for _, value := range values[1:] {
 		b.add(",?", value)
 	}
-	return b.add(")")
+	return b
+}
+
+// byIDs ends sql with a test for being one of the ledger's rows with these ids.
+func (d *Dialect) byIDs(sql string, scope int64, ids []string) *builder {
+	before, after, _ := strings.Cut(cmp.Or(d.ByIDs, "scope = ? AND id IN (%s)"), "%s")
+	return d.build(sql+before, scope).list(ids).add(after)
 }
 
 func (b *builder) full() bool {
