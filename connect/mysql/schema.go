@@ -34,7 +34,7 @@ func quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``"
 
 const (
 	describeTable = `
-		SELECT t.table_schema, t.table_name, t.engine, e.transactions, database()
+		SELECT t.table_schema, t.table_name, t.engine, e.transactions, database(), version()
 		FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine
 		WHERE t.table_schema = ? AND t.table_name = ?`
 	describeColumns = `
@@ -63,8 +63,9 @@ func (t tx) Describe(name string) (*sqlsink.Table, error) {
 	}
 
 	// The history goes by this name, and must survive a restore into another database.
-	// Any table may have triggers, which are shown only to those who may change them.
-	table, primaries := &sqlsink.Table{Name: quote(found[0][1]), Guarded: true}, 0
+	table, primaries := &sqlsink.Table{Name: quote(found[0][1])}, 0
+	// Triggers are shown only to those who may change them. MariaDB tells what they did to an id.
+	table.Guarded = !strings.Contains(found[0][5], "MariaDB")
 	if schema, own := found[0][0], found[0][4]; schema != own {
 		table.Name = quote(schema) + "." + table.Name
 	}

@@ -126,7 +126,7 @@ func (t tx) Claim(scope, expires int64, entries []sqlsink.Entry) ([]sqlsink.Entr
 func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (skipped []int, err error) {
 	start := 0
 	for chunk := range sqlsink.Chunks(msgs) {
-		passed, err := t.insertMissing(table.Name, stream, chunk)
+		passed, err := t.insertMissing(table, stream, chunk)
 		if err != nil {
 			return nil, err
 		}
@@ -140,9 +140,9 @@ func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Messag
 
 // insertMissing looks for the ids and inserts the rest, again if another writer comes
 // between. MySQL's own ways to pass over a row also hide a clash in any other index.
-func (t tx) insertMissing(table, stream string, msgs []weir.Message) (skipped []int, err error) {
+func (t tx) insertMissing(table *sqlsink.Table, stream string, msgs []weir.Message) (skipped []int, err error) {
 	ids, times, bodies := dialect.EventColumns(stream, msgs)
-	find := sqlsink.Statement{SQL: `SELECT id FROM ` + table + ` WHERE id IN (` + list("?", len(ids)) + `)`}
+	find := sqlsink.Statement{SQL: `SELECT id FROM ` + table.Name + ` WHERE id IN (` + list("?", len(ids)) + `)`}
 	for _, id := range ids {
 		find.Args = append(find.Args, id)
 	}
@@ -173,11 +173,26 @@ func (t tx) insertMissing(table, stream string, msgs []weir.Message) (skipped []
 		if len(skipped) == before { // So the clash was not over an id.
 			return nil, clash
 		}
-		_, clash = t.exec(`INSERT INTO `+table+` (id, stream, received_at, body) VALUES `+list("(?,?,?,?)", len(values)/4), values)
-		if number(clash) != errDuplicateEntry {
+		if clash = t.insert(table, values); number(clash) != errDuplicateEntry {
 			return skipped, clash
 		}
 	}
+}
+
+// insert takes four values for each row, of which the first is its id.
+func (t tx) insert(table *sqlsink.Table, values []any) error {
+	query := `INSERT INTO ` + table.Name + ` (id, stream, received_at, body) VALUES ` + list("(?,?,?,?)", len(values)/4)
+	if table.Guarded { // The rows will be read back.
+		_, err := t.exec(query, values)
+		return err
+	}
+	stored, err := t.Query(sqlsink.Statement{SQL: query + ` RETURNING id`, Args: values})
+	for i := 0; err == nil && i < len(values)/4; i++ {
+		if i == len(stored) || stored[i][0] != values[4*i] {
+			return weir.Reject(sqlsink.ErrIgnored)
+		}
+	}
+	return err
 }
 
 func list(item string, n int) string { return strings.Repeat(","+item, n)[1:] }

@@ -32,7 +32,7 @@ func (p *plan) apply(tx Tx) error {
 		return err
 	}
 	if slices.ContainsFunc(missing, func(w write) bool { return !w.again }) {
-		return weir.Reject(errIgnored)
+		return weir.Reject(ErrIgnored)
 	}
 	return nil
 }

@@ -6,7 +6,8 @@ import (
 	"github.com/weirflow/weir"
 )
 
-var errIgnored = errors.New("a trigger or a conflict clause of the table kept the row out, or changed its id")
+// ErrIgnored is why a row is rejected that was taken, and is not there.
+var ErrIgnored = errors.New("a trigger or a conflict clause of the table kept the row out, or changed its id")
 
 // HasEventIDs reports whether any of msgs has one.
 func HasEventIDs(msgs []weir.Message) bool {
@@ -120,7 +121,7 @@ func (l *layout) readBack(tx Tx, msgs []weir.Message, column string, yield func(
 		for _, id := range ids {
 			value, ok := stored[id]
 			if !ok {
-				return weir.Reject(errIgnored)
+				return weir.Reject(ErrIgnored)
 			}
 			yield(value)
 		}

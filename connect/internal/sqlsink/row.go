@@ -106,7 +106,7 @@ func (l *layout) insert(tx Tx, rows []row) error {
 		}
 		// Elsewhere a trigger that sends the row to another table counts as none too.
 		if l.dialect.RowByRow && counts[0] == 0 {
-			return weir.Reject(errIgnored)
+			return weir.Reject(ErrIgnored)
 		}
 		rows = rows[n:]
 	}
