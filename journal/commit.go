@@ -213,8 +213,15 @@ func (j *Journal) saveHead() error {
 	if err := j.headCell.save(j.head); err != nil {
 		return err
 	}
-	j.savedHead = j.head
+	j.mirrorHead()
 	return nil
+}
+
+// mirrorHead is for when the head has been saved. Were its other slot left behind, damage
+// to this one would have damage to the last appends pass for a torn write.
+func (j *Journal) mirrorHead() {
+	j.savedHead = j.head
+	_ = j.headCell.note(j.head) // The saved one is enough to go on with.
 }
 
 // openWriter starts a segment. Recovery reads only the newest segment, so the

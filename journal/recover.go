@@ -93,7 +93,10 @@ func (j *Journal) loadHead(mayCreate bool) (err error) {
 		}
 		j.headCell, j.head, err = openCell[head](j.fs, path)
 	}
-	j.origin, j.savedHead = j.head.Origin, j.head
+	if err == nil {
+		j.origin = j.head.Origin
+		j.mirrorHead()
+	}
 	return err
 }
 

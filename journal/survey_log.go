@@ -84,8 +84,9 @@ func (s *survey) readSegment(f segmentFile, end position, tail bool) error {
 		// The mark lags after a power cut, and Open keeps the whole appends beyond it.
 		s.head.Synced, err = s.readFrames(file, f, end, position{f.size, unknownEnd}, false)
 	}
-	// A crash can leave a new segment, with nothing in it, without its header.
-	if f.header == nil && end.Offset > f.base {
+	// A crash can leave a new segment, with nothing in it, without its header. It is not
+	// new if another file tells of later offsets.
+	if f.header == nil && (end.Offset > f.base || tail && s.knownEnd() > f.base) {
 		s.note(Damage{Kind: BadSegmentHeader, Path: f.path, Length: min(f.size, segmentHeaderSize), From: f.base, To: f.base})
 	}
 	return err
