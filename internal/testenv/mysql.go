@@ -40,7 +40,7 @@ func startMySQL(settings []string) (*Server, error) {
 	files := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
 	args := append([]string{}, files...)
 	args = append(args, "--socket="+filepath.Join(dir, "socket"), "--init-file="+setup, "--bind-address="+host, "--port="+port,
-		"--skip-name-resolve", "--mysqlx=OFF", "--binlog-row-metadata=FULL", "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
+		"--skip-name-resolve", "--character-set-server=utf8mb4", "--mysqlx=OFF", "--binlog-row-metadata=FULL", "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
 	for _, setting := range settings {
 		args = append(args, "--"+setting)
 	}
