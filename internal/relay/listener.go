@@ -52,8 +52,11 @@ type listener struct {
 }
 
 func (r *Relay) places() int {
-	if r.cfg.TLS != nil {
+	switch {
+	case r.cfg.TLS != nil:
 		return maxSecureConnections
+	case r.cfg.Wire != "":
+		return maxConnections / 2 // Its producers and subscriptions take the rest.
 	}
 	return maxConnections
 }

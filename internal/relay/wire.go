@@ -42,6 +42,7 @@ func (r *Relay) listenWire(admission link.Admission) (*wireServer, error) {
 		Priority: func(stream string) limit.Priority { return r.settings(stream).Priority },
 		TLS:      r.listenerTLS(), MaxBytes: int(max(wireShare(r.cfg), leastWireMemory)), Link: r.link, Admission: admission, Grace: shutdownTime,
 	}
+	cfg.MaxProducers = cfg.MaxBytes / (8 << 10) // They are outside the budget, beside all the connections.
 	if r.cfg.Token != "" {
 		cfg.Tokens = []wire.Token{{Secret: r.cfg.Token}}
 	}
