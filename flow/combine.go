@@ -52,11 +52,10 @@ func FlatMap[In, Out any](p Publisher[In], concurrency int, fn func(In) Publishe
 				c.failOn(err)
 				<-running
 			}
-			work := func() error {
+			work := func() {
 				for inner := range opened {
 					guard(func() error { return inner(put) }, finish)
 				}
-				return nil
 			}
 			return upstream(func(item In) error {
 				if running <- struct{}{}; c.ctx.Err() != nil { // Its end ends the streams, which frees a turn.
@@ -64,7 +63,7 @@ func FlatMap[In, Out any](p Publisher[In], concurrency int, fn func(In) Publishe
 				}
 				if len(running) > workers {
 					workers++
-					c.start(work, c.failOn)
+					c.wg.Go(work)
 				}
 				opened <- open(c.ctx, fn(item))
 				return nil
