@@ -18,7 +18,7 @@ func (d *Delivery) startCommit(now time.Time) {
 	var all []weir.Progress
 	for _, p := range d.partitions {
 		t := p.progress
-		progress := p.advanced
+		progress := weir.Progress{Lease: p.advanced.Lease}
 		switch {
 		case t == nil:
 			continue

@@ -133,6 +133,7 @@ func (s *mendedAt) Write(ctx context.Context, msgs []weir.Message) error {
 	if time.Sleep(time.Millisecond); msgs[0].Offset != s.offset {
 		return weir.Reject(errServer)
 	}
+	defer time.Sleep(time.Millisecond)
 	defer close(s.mended)
 	return cmp.Or(s.recorder.Write(ctx, msgs), s.reply)
 }
@@ -181,17 +182,27 @@ func TestARejectedMessageIsNotKeptIfItsOwnWritePassedIt(t *testing.T) {
 	}
 }
 
-func TestASinkThatGoesDownInDoubtIsSentNoLaterMessages(t *testing.T) {
+func TestASinkThatGoesDownInARoundCostsOneKeyItsKeptMessages(t *testing.T) {
 	eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
-		src, dst := newSource(), &recorder{judge: failKeys(alphabet, weir.Reject(nil))}
+		src, fault := newSource(), weir.Reject(nil)
+		dst := &recorder{judge: func(m weir.Message) error {
+			if m.Offset >= 200 {
+				fault = errServer
+			}
+			return fault
+		}}
 		start(t, src, dst, cfg)
-		for _, judge := range []func(weir.Message) error{failKeys(alphabet, errServer), nil} {
+		for range 2 {
 			src.feedKeys(strings.Repeat(alphabet, 10))
 			time.Sleep(time.Minute)
-			dst.set(judge)
 		}
+		dst.set(nil)
 		time.Sleep(time.Minute)
-		equal(t, "written and dead", fmt.Sprint(dst.count(t), len(dead.offsets())), "300 100")
+		keys := map[uint64]bool{}
+		for _, offset := range dead.offsets()[100:] {
+			keys[offset%uint64(len(alphabet))] = true
+		}
+		equal(t, "keys given up on, and written or dead", fmt.Sprint(len(keys), dst.count(t)+len(dead.offsets())), "1 400")
 	})
 }
 

@@ -30,9 +30,13 @@ func (d *Delivery) keep(p *partition, msgs []weir.Message) (kept []uint64) {
 		s.notes.Parked[p.number] = offsets{}
 	}
 	for i := range msgs {
-		if offset := msgs[i].Offset; !d.hasKeeper(p, offset) {
-			s.notes.Parked[p.number].add(offset)
-			kept, s.unnoted = append(kept, offset), true
+		m := &msgs[i]
+		if d.hasKeeper(p, m.Offset) {
+			continue
+		}
+		if kept = append(kept, m.Offset); m.EventID != "" { // No other can be a duplicate.
+			s.notes.Parked[p.number].add(m.Offset)
+			s.unnoted = true
 		}
 	}
 	return kept

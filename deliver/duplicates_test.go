@@ -22,7 +22,7 @@ func TestEachDuplicateIsCountedOnce(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				log, cfg := must(journal.Open(t.TempDir(), journal.Config{})), keyed(t)
 				defer log.Close()
-				must(log.Append(t.Context(), weir.BatchOf(weir.Message{Key: []byte("c")}, weir.Message{Key: []byte("c")})))
+				must(log.Append(t.Context(), weir.BatchOf(weir.Message{Key: []byte("c"), EventID: "e"}, weir.Message{Key: []byte("c"), EventID: "e"})))
 				cfg.Batch.Count = 1
 				for _, step := range story {
 					src, outcome := forgetfulSource{must(log.Reader("r")), make(chan struct{})}, weir.ErrDuplicate

@@ -165,7 +165,7 @@ func newHistory(t *testing.T, seed uint64) *history {
 	msgs := make([]weir.Message, modelMessages)
 	for i := range msgs {
 		sink.keys = append(sink.keys, [...]int{0, i * i % 23, i}[cfg.Order])
-		msgs[i] = weir.Message{Key: fmt.Append(nil, sink.keys[i]), Body: make([]byte, rng.IntN(3000))}
+		msgs[i] = weir.Message{Key: fmt.Append(nil, sink.keys[i]), EventID: "e", Body: make([]byte, rng.IntN(3000))}
 	}
 	must(h.log.Append(t.Context(), weir.BatchOf(msgs...)))
 	return h
