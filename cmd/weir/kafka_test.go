@@ -28,7 +28,7 @@ func TestKafka(t *testing.T) {
 	t.Run("together", func(t *testing.T) {
 		for name, scenario := range map[string]func(*testing.T, *Broker){
 			"source and sink": kafkaSourceAndSink, "shared requests": sharedRequests, "shared dead letters": sharedDeadLetters,
-			"owed reset": owedReset,
+			"owed reset":      owedReset,
 			"expired backlog": expiredBacklog, "switching": switchingToKafka, "share group": shareGroupBehindAFullBuffer,
 		} {
 			t.Run(name, func(t *testing.T) {
