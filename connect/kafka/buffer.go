@@ -150,7 +150,7 @@ func (b *Buffer) Reader(name string) (weir.Reader, error) {
 		err = b.keeper.alone(ctx, func(ctx context.Context) error {
 			b.update(func() { b.readers[name] = true })
 			_, err := b.keeper.follow(ctx)
-			last, trimmed = b.keeper.book.positions(name), maps.Clone(b.keeper.book.Trimmed)
+			last, trimmed = b.keeper.book.positions(name), b.keeper.book.passable(name)
 			return err
 		})
 		return last, trimmed, err

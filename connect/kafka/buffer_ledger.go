@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 
 	"github.com/weirflow/weir"
 )
@@ -22,7 +23,7 @@ type ledger struct {
 	// Topic is the mark of the topic that the offsets are of.
 	Topic   uint64                     `json:"topic"`
 	Readers map[string]map[int32]place `json:"readers"`
-	// Read is where the slowest reader is, and Spared how much of its lag is no backlog.
+	// Read is where the slowest reader is, and Spared how far after that the backlog begins.
 	Read   map[int32]int64 `json:"read"`
 	Spared map[int32]int64 `json:"spared"`
 	// Trimmed is how far the buffer may have deleted. It is stored before that is done.
@@ -33,6 +34,10 @@ type ledger struct {
 type place struct {
 	Next int64  `json:"next"`
 	Seek uint64 `json:"seek,omitzero"`
+	// Spared is how much of the reader's lag is no backlog.
+	Spared int64 `json:"spared,omitzero"`
+	// Missed marks a reader that was trimmed past while no ledger knew of it.
+	Missed bool `json:"missed,omitzero"`
 }
 
 const ledgerSuffix, ledgerVersion = ".ledger", 1
@@ -59,23 +64,48 @@ func (l *ledger) positions(reader string) map[int32]position {
 	return all
 }
 
-// advance takes note of where the readers are, and reports whether the slowest has gone
-// back. What that adds to its lag was retained anyway, and so is spared, until the lag is
-// less. A reader that is new or replaying may thus fall MaxBytes behind its best, as any may.
-func (l *ledger) advance(starts, ends map[int32]int64) (wentBack bool) {
-	for partition, start := range starts {
-		read := ends[partition]
-		for _, places := range l.Readers {
-			read = min(read, max(places[partition].Next, start))
-		}
-		if len(l.Readers) == 0 {
-			read = start // It is all kept for the first.
-		}
-		back := max(l.Read[partition]-read, 0)
-		l.Read[partition], l.Spared[partition] = read, min(l.Spared[partition]+back, ends[partition]-read)
-		wentBack = wentBack || back > 0
+// passable returns how far a reader may go on after what is gone, having lost nothing.
+func (l *ledger) passable(reader string) map[int32]int64 {
+	trimmed := maps.Clone(l.Trimmed)
+	maps.DeleteFunc(trimmed, func(partition int32, _ int64) bool { return l.Readers[reader][partition].Missed })
+	return trimmed
+}
+
+// move takes note of where a reader is, and reports whether it has gone back. What that adds
+// to its lag was retained anyway, and so is spared, until the lag is less. A reader that is
+// new or replaying may thus fall MaxBytes behind its best, as any may.
+func (l *ledger) move(reader string, partition int32, to position, begun bool, end int64) (wentBack bool) {
+	last, known := l.Readers[reader][partition]
+	switch {
+	case !known && begun:
+		last = place{Next: to.next, Missed: true}
+	case !known:
+		last = place{Next: l.Read[partition] + l.Spared[partition]}
 	}
-	return wentBack
+	if l.Readers[reader] == nil {
+		l.Readers[reader] = map[int32]place{}
+	}
+	back := max(last.Next-to.next, 0)
+	l.Readers[reader][partition] = place{
+		Next: to.next, Seek: to.seek, Spared: min(last.Spared+back, max(end-to.next, 0)), Missed: last.Missed && to.next < l.Trimmed[partition],
+	}
+	return back > 0
+}
+
+// advance works out what all the readers have read, and where their backlog begins.
+func (l *ledger) advance(starts, ends map[int32]int64) {
+	for partition, start := range starts {
+		read, backlog := ends[partition], ends[partition]
+		for _, places := range l.Readers {
+			at := places[partition]
+			read, backlog = min(read, at.Next), min(backlog, at.Next+at.Spared)
+		}
+		if len(l.Readers) == 0 { // It is all kept for the first.
+			read, backlog = start, min(backlog, l.Read[partition]+l.Spared[partition])
+		}
+		read = max(read, start)
+		l.Read[partition], l.Spared[partition] = read, max(backlog-read, 0)
+	}
 }
 
 // A book is one process's copy of the ledger, which it may have changed since it read it.
@@ -86,10 +116,11 @@ type book struct {
 	end    int64  // of the log then, or -1 if it must be read again
 }
 
-// load drops the changes if anyone has written since the last time.
+// load drops the changes if anyone has written since the last time. If the log has lost its
+// records, the book is the last one that was read, and follows none.
 func (b *book) load(ctx context.Context) error {
 	held, err := b.log.span(ctx)
-	if err != nil || held.to == b.end {
+	if err != nil || held.to == b.end && held.from < held.to {
 		return err
 	}
 	fresh := book{ledger: newLedger(), log: b.log}
@@ -100,6 +131,10 @@ func (b *book) load(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+	}
+	if fresh.stored == nil && b.stored != nil {
+		_ = fresh.take(&weir.Message{Body: b.stored}) // It was taken before.
+		fresh.Follows, fresh.end = -1, -1
 	}
 	*b = fresh
 	return nil
@@ -131,8 +166,6 @@ func (b *book) save(ctx context.Context) (won bool, _ error) {
 	if _, err := b.log.Append(ctx, weir.BatchOf(weir.Message{Body: record})); err != nil {
 		return false, err
 	}
-	if err := b.load(ctx); err != nil || !bytes.Equal(b.stored, record) {
-		return false, err
-	}
-	return true, b.log.deleteBefore(ctx, b.Follows)
+	err = b.load(ctx)
+	return err == nil && bytes.Equal(b.stored, record), err
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -63,6 +64,10 @@ func (k *keeper) alone(ctx context.Context, work func(context.Context) error) er
 
 func (k *keeper) review(ctx context.Context) error {
 	topic, err := k.follow(ctx)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) && topic.name == "" {
+		// It takes an append that fails to have the topic made again.
+		k.update(func() { k.stats.BacklogBytes, k.full = 0, nil })
+	}
 	if err != nil {
 		return err
 	}
@@ -74,7 +79,7 @@ func (k *keeper) review(ctx context.Context) error {
 }
 
 // follow brings the book up to date. It saves at once what others could not work out for
-// themselves later: a new reader, and from where one has gone back.
+// themselves later: a new reader, from where one has gone back, and a ledger that was lost.
 func (k *keeper) follow(ctx context.Context) (topic extent, err error) {
 	for l := &k.book; ; {
 		if err := l.load(ctx); err != nil {
@@ -89,51 +94,59 @@ func (k *keeper) follow(ctx context.Context) (topic extent, err error) {
 		if l.Topic != topic.mark() {
 			l.begin(topic.mark())
 		}
-		if err := k.find(ctx, topic, slices.Collect(maps.Keys(l.Readers))); err != nil {
+		wentBack, err := k.find(ctx, topic, slices.Collect(maps.Keys(l.Readers)))
+		if err != nil {
 			return topic, err
 		}
-		wentBack := l.advance(topic.starts, topic.ends)
 
 		var newcomers []string
 		k.update(func() { newcomers = slices.Collect(maps.Keys(k.readers)) })
 		newcomers = slices.DeleteFunc(newcomers, func(name string) bool { _, known := l.Readers[name]; return known })
-		if len(newcomers) == 0 && !wentBack {
+		if len(newcomers) == 0 && !wentBack && (l.Follows >= 0 || len(l.Readers) == 0) {
 			return topic, nil
 		}
-		if err := k.find(ctx, topic, newcomers); err != nil {
-			l.end = -1
+		if _, err := k.find(ctx, topic, newcomers); err != nil {
 			return topic, err
 		}
-		l.advance(topic.starts, topic.ends)
 		if won, err := l.save(ctx); won || err != nil {
 			return topic, err
 		}
 	}
 }
 
-// find puts in the book where some readers are.
-func (k *keeper) find(ctx context.Context, topic extent, readers []string) error {
+// find puts in the book where some readers are, and reports whether any has gone back.
+func (k *keeper) find(ctx context.Context, topic extent, readers []string) (wentBack bool, _ error) {
+	views := map[string]survey{}
 	for _, name := range readers {
 		view, err := k.cluster.survey(ctx, topic.layout, k.cfg.group(name))
 		if err != nil {
-			return err
+			return false, err
 		}
-		last, places := k.book.positions(name), map[int32]place{}
+		views[name] = view
+	}
+	for name, view := range views {
+		last := k.book.positions(name)
 		for partition, start := range topic.starts {
-			at, _, found := view.resolve(partition, last)
-			if !found || at.topic != view.topic {
+			at, _, begun := view.resolve(partition, last)
+			if begun = begun && at.topic == view.topic; !begun {
 				at.next = start
 			}
-			places[partition] = place{at.next, at.seek}
+			wentBack = k.book.move(name, partition, at, begun, topic.ends[partition]) || wentBack
 		}
-		k.book.Readers[name] = places
 	}
-	return nil
+	k.book.advance(topic.starts, topic.ends)
+	return wentBack, nil
 }
 
 // settle saves where the readers are, and deletes what they have read and is not recent.
 func (k *keeper) settle(ctx context.Context, topic extent) error {
 	l, before := &k.book, map[int32]int64{}
+	// The log is read whole, so if it cannot be trimmed it must not grow.
+	if l.Follows > 0 {
+		if err := k.log.deleteBefore(ctx, l.Follows); err != nil {
+			return err
+		}
+	}
 	if k.trims.Load() {
 		recent, err := k.cluster.locate(ctx, topic.layout, AtTime(time.Now().Add(-k.cfg.Retain)))
 		if err != nil {
@@ -145,7 +158,7 @@ func (k *keeper) settle(ctx context.Context, topic extent) error {
 			}
 		}
 	}
-	state := fmt.Sprint(l.Readers, l.Spared)
+	state := fmt.Sprint(l.Readers)
 	if state == k.settled && len(before) == 0 {
 		k.settledAt = time.Now()
 		return nil

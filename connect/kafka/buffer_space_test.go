@@ -176,7 +176,7 @@ func TestAReaderThatHasGoneBackIsHeldToItsBestLag(t *testing.T) {
 		{1200, 1200, 0},   // and catches up.
 		{1200, 1500, 300}, // Nothing is spared any more.
 	} {
-		l.Readers["r"] = map[int32]place{0: {Next: step.at}}
+		l.move("r", 0, position{next: step.at}, true, step.end)
 		l.advance(map[int32]int64{0: 0}, map[int32]int64{0: step.end})
 		Equal(t, fmt.Sprint("the backlog at ", step), step.end-l.Read[0]-l.Spared[0], step.backlog)
 	}

@@ -39,7 +39,9 @@ func TestMain(m *testing.M) {
 func sharedBroker(t testing.TB) *Broker {
 	t.Helper()
 	NeedKafka(t)
-	shared.once.Do(func() { shared.broker, shared.err = StartKafka() })
+	shared.once.Do(func() {
+		shared.broker, shared.err = StartKafka("authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true")
+	})
 	Equal(t, "starting Kafka", shared.err, nil)
 	return shared.broker
 }

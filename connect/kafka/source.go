@@ -32,7 +32,7 @@ type Source struct {
 	review chan struct{}
 	tenure tenure
 	// consult, if the source reads a buffer, makes sure that the ledger knows of the group.
-	// It returns where that was last seen, and how far the buffer has trimmed.
+	// It returns where that was last seen, and how far the buffer has trimmed knowing of it.
 	consult func(context.Context) (last map[int32]position, trimmed map[int32]int64, _ error)
 
 	// The locks, in the order of taking. Only mu is never held for long.
