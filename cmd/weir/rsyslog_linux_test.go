@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,47 +17,85 @@ import (
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
-// The actions are those of docs/senders.md, and the second is tried in the older RFC and framing too.
+// documented returns the part of docs/senders.md that matches. Nothing here cuts the power, so syncs are left out.
+func documented(pattern string) string {
+	docs := Must(os.ReadFile(filepath.Join("..", "..", "docs", "senders.md")))
+	return strings.Replace(string(regexp.MustCompile(pattern).Find(docs)), `syncqueuefiles="on"`, `syncqueuefiles="off"`, 1)
+}
+
+const relpAction = `(?s)action\(type="omrelp".*?\)`
+
+// startRsyslog runs rsyslog with an action that forwards to address, and returns its local socket.
+// The file "queued" has a line for each message that has reached the action.
+func startRsyslog(t *testing.T, dir, action, address string) (local net.Conn, kill func()) {
+	_, port, _ := net.SplitHostPort(address)
+	config := fmt.Sprintf("global(workDirectory=%q)\n%s\n", dir, documented(`main_queue\(.*`))
+	if strings.Contains(action, "omrelp") {
+		if found, _ := filepath.Glob("/usr/lib*/*/rsyslog/omrelp.so"); found == nil {
+			Missing(t, "rsyslog's omrelp")
+		}
+		config += "module(load=\"omrelp\")\n"
+	}
+	socket := filepath.Join(filepath.Dir(binary), "log"+port) // The test's own directory is too long a path for one.
+	config += fmt.Sprintf("module(load=\"imuxsock\" SysSock.Use=\"off\")\ninput(type=\"imuxsock\" Socket=%q)\n"+
+		"if $programname == \"shop\" then { %s\naction(type=\"omfile\" file=%q) }\n", socket, strings.Replace(action, "5514", port, 1), filepath.Join(dir, "queued"))
+	daemon := exec.Command(Need(t, "rsyslogd", "/usr/sbin"), "-n", "-i", "NONE", "-f", WriteFile(t, dir, "rsyslog.conf", config))
+	daemon.Stderr = t.Output()
+	Equal(t, "error", daemon.Start(), nil)
+	kill = func() { _, _ = daemon.Process.Kill(), daemon.Wait() }
+	t.Cleanup(kill)
+	Eventually(t, "rsyslog listens", func() bool {
+		var err error
+		local, err = net.Dial("unixgram", socket)
+		return err == nil
+	})
+	t.Cleanup(func() { local.Close() })
+	return local, kill
+}
+
+func TestRsyslogKeepsItsBacklogWhenItIsKilled(t *testing.T) {
+	t.Parallel()
+	const count = 300
+	address := FreeAddress()
+	p := newProcess(t, fmt.Sprintf("streams: {s: {sources: {in: {type: syslog, listen: '%s'}}}}", address))
+	local, kill := startRsyslog(t, p.dir, documented(relpAction), address)
+	for i := range count {
+		Must(fmt.Fprintf(local, "<38>Jan  2 15:04:05 shop[77]: %d", i))
+	}
+	Eventually(t, "all are queued", func() bool {
+		queued, _ := os.ReadFile(filepath.Join(p.dir, "queued")) // It is made for the first.
+		return strings.Count(string(queued), "\n") == count
+	})
+	kill()
+	p.start()
+	startRsyslog(t, p.dir, documented(relpAction), address)
+	Eventually(t, "each has arrived", func() bool {
+		return p.Status().Streams["s"].Accepted >= count && len(slices.Compact(slices.Sorted(slices.Values(p.delivered("s"))))) == count
+	})
+}
+
+// The second action is tried in the older RFC and framing too.
 func TestRsyslogLosesNothingToPushbackAReloadAndARestart(t *testing.T) {
 	t.Parallel()
-	rsyslogd := Need(t, "rsyslogd", "/usr/sbin")
-	docs := string(Must(os.ReadFile(filepath.Join("..", "..", "docs", "senders.md"))))
-	relp := regexp.MustCompile(`(?s)action\(type="omrelp".*?\)`).FindString(docs)
-	plain := strings.Replace(relp, regexp.MustCompile(`type="omrelp".*`).FindString(relp), regexp.MustCompile(`type="omfwd".*`).FindString(docs), 1)
+	relp := documented(relpAction)
+	plain := strings.Replace(relp, regexp.MustCompile(`type="omrelp".*`).FindString(relp), documented(`type="omfwd".*`), 1)
 	older := strings.NewReplacer("RSYSLOG_SyslogProtocol23Format", "RSYSLOG_TraditionalForwardFormat", "octet-counted", "traditional")
 	for name, c := range map[string]struct {
-		modules, action string
-		end             func(*process)
+		action string
+		end    func(*process)
 	}{
-		"RELP and a crash": {`module(load="omrelp")`, relp, (*process).kill},
-		"5424 counted":     {"", plain, (*process).stop},
-		"3164 lines":       {"", older.Replace(plain), (*process).stop},
+		"RELP and a crash": {relp, (*process).kill},
+		"5424 counted":     {plain, (*process).stop},
+		"3164 lines":       {older.Replace(plain), (*process).stop},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if found, _ := filepath.Glob("/usr/lib*/*/rsyslog/omrelp.so"); c.modules != "" && found == nil {
-				Missing(t, "rsyslog's omrelp")
-			}
 			t.Parallel()
-			const count = 6000
+			const count = 1500
 			address := FreeAddress()
 			config := fmt.Sprintf("memory: 1MiB\nstreams: {s: {buffer: {max_size: 256KiB}, sources: {in: {type: syslog, listen: '%s'}}, sinks: {k: {type: file, path: out/events}}}}", address)
 			p := newProcess(t, config).start()
-			_, port, _ := net.SplitHostPort(address)
-			socket := filepath.Join(filepath.Dir(binary), "log"+port) // The test's own directory is too long a path for one.
-			daemon := exec.Command(rsyslogd, "-n", "-i", "NONE", "-f", WriteFile(t, p.dir, "rsyslog.conf", fmt.Sprintf(
-				"global(workDirectory=%q)\n%s\nmodule(load=\"imuxsock\" SysSock.Use=\"off\")\ninput(type=\"imuxsock\" Socket=%q)\nif $programname == \"shop\" then %s\n",
-				p.dir, c.modules, socket, strings.Replace(c.action, "5514", port, 1))))
-			daemon.Stderr = t.Output()
-			Equal(t, "error", daemon.Start(), nil)
-			defer func() { _, _ = daemon.Process.Kill(), daemon.Wait() }()
-			var local net.Conn
-			Eventually(t, "rsyslog listens", func() bool {
-				var err error
-				local, err = net.Dial("unixgram", socket)
-				return err == nil
-			})
-			defer local.Close()
-			pad := strings.Repeat("x", 1000)
+			local, _ := startRsyslog(t, p.dir, c.action, address)
+			pad := strings.Repeat("x", 4000)
 			for i := range count {
 				Must(fmt.Fprintf(local, "<38>Jan  2 15:04:05 shop[77]: %d %s", i, pad))
 			}
