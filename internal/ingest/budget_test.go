@@ -2,13 +2,12 @@ package ingest
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/weirflow/weir"
 	. "github.com/weirflow/weir/internal/testenv"
@@ -34,10 +33,10 @@ func TestLowerPriorityIsRefusedMemoryFirst(t *testing.T) {
 }
 
 func TestSmallBodiesAndPlainRefusalsDoNotWaitBehindLargeOnes(t *testing.T) {
-	small, large, over := []byte(strings.Repeat(usual+"\n", 500)), bytes.Repeat([]byte(" "), 2*smallBody), make([]byte, MaxBody+1)
+	small, large := []byte(strings.Repeat(usual+"\n", 500)), bytes.Repeat([]byte(" "), 2*smallBody)
 	encodings := []string{"gzip", "deflate", "snappy", "x-snappy-framed"}
 	wideWindow := []byte("\x28\xb5\x2f\xfd\x00\x70\x01\x00\x00")
-	declared := Must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))).EncodeAll(over, nil)
+	declared := binary.LittleEndian.AppendUint32([]byte("\x28\xb5\x2f\xfd\x80\x00"), MaxBody+1)
 	synctest.Test(t, func(t *testing.T) {
 		in, began := Must(Open(t.TempDir(), 20<<20)), time.Now()
 		slow := Request{body: spool{intake: in}}
@@ -53,7 +52,7 @@ func TestSmallBodiesAndPlainRefusalsDoNotWaitBehindLargeOnes(t *testing.T) {
 		for _, name := range encodings {
 			Equal(t, name, len(receive(in, compress(name, small), Body{Encoding: name}).Good), 500)
 		}
-		for i, c := range [][]byte{wideWindow, declared, compress("snappy", over)} {
+		for i, c := range [][]byte{wideWindow, declared, binary.AppendUvarint(nil, MaxBody+1)} {
 			Equal(t, "too large", errors.Is(receive(in, c, Body{Encoding: []string{"zstd", "zstd", "snappy"}[i]}).err, weir.ErrTooLarge), true)
 		}
 		Equal(t, "waited", time.Since(began), 0)

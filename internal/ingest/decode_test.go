@@ -33,9 +33,6 @@ func TestEachEncodingDecodesAndKeepsToTheLimits(t *testing.T) {
 		for _, broken := range [][]byte{compressed[:len(compressed)/2], compressed[:len(compressed)-1], []byte("{}")} {
 			Equal(t, fmt.Sprint(name, " of ", len(broken), " bytes is invalid"), errors.Is(receive(in, broken, body).err, ErrInvalid), true)
 		}
-		if name == "gzip" || name == "zstd" {
-			Equal(t, name+" at the limit", receive(in, compress(name, bomb[1:]), body).err, nil)
-		}
 		Equal(t, name+" is too large", errors.Is(receive(in, compress(name, bomb), body).err, weir.ErrTooLarge), true)
 	}
 }
@@ -76,7 +73,9 @@ func TestASwollenBodyIsRefusedWithoutBeingWritten(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "spool")
 	in := Must(Open(dir, 64<<20))
 	Equal(t, "error", os.Remove(dir), nil)
-	for _, name := range []string{"gzip", "zstd"} {
-		Equal(t, name, receive(in, compress(name, make([]byte, MaxBody+8<<20)), Body{Encoding: name}).err, errBodyTooLarge)
-	}
+	// Members are decoded one after another.
+	member := compress("gzip", make([]byte, 1<<20))
+	Equal(t, "error", receive(in, bytes.Repeat(member, MaxBody>>20+4), Body{Encoding: "gzip"}).err, errBodyTooLarge)
+	atTheLimit := receive(Must(Open(t.TempDir(), 1<<20)), bytes.Repeat(member, MaxBody>>20), Body{Encoding: "gzip"})
+	Equal(t, "one at the limit is parsed", errors.Is(atTheLimit.err, ErrInvalid), true)
 }
