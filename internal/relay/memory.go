@@ -9,7 +9,7 @@ import (
 // deliveryMemory is the part of the budget that intake cannot touch. Each
 // configured sink and source has an equal share, so that a stalled one takes nothing from
 // the rest. One more share is pooled among the default sinks, which come and go
-// with their streams, and stall together since they have one database.
+// with their streams, and mostly stall together since they have one database.
 type deliveryMemory struct {
 	share    int64
 	defaults pool
@@ -60,7 +60,8 @@ func (m deliveryMemory) readAhead() int { return max(int(m.share), 64<<10) }
 func (m deliveryMemory) allot(d *deliver.Config, stream config.Stream) {
 	switch local := stream.Shared == nil; {
 	case local && len(stream.Sinks) == 0:
-		d.Pool, d.Window = m.defaults.Pool, deliver.WindowOf(m.defaults.bytes)
+		// One whose own events are being rejected leaves enough for another's fetch.
+		d.Pool, d.Window = m.defaults.Pool, deliver.WindowOf(m.defaults.bytes*3/4)
 	case local && m.common.Pool != nil:
 		// It takes three stalled sinks to empty the pool.
 		d.Pool, d.Reserve, d.Window = m.common.Pool, deliver.WindowOf(m.share/3), deliver.WindowOf((m.share+m.common.bytes)/3)
