@@ -12,11 +12,14 @@ type statements struct {
 	// claim inserts records in order, and counts a repeat on each that is there
 	// already. Find, with add if there is one, returns those.
 	claim func(consumer string, expires int64, records []record) (add, find statement)
-	// horizon takes a consumer and two ids, and returns the last id between them.
-	horizon string
+	// spans takes a consumer and two ids, three times. It returns the ids between the
+	// first two, the first between the next, and the last between the last.
+	spans string
 	// prune takes a time and a limit, and returns expired records. If it does not
 	// delete them, forget does.
 	prune, forget string
+	// remove deletes one consumer's record by its id.
+	remove string
 
 	// A handler can end the transaction, by a commit or by hiding an error. So mark
 	// makes something that ends with it, and the others look for that: SQLite before
@@ -43,12 +46,22 @@ func forRecords(sql, consumer string, records []record) statement {
 
 func list(item string, n int) string { return strings.Repeat(","+item, n)[1:] }
 
+// numbered gives sql PostgreSQL's placeholders.
+func numbered(sql string) string {
+	for n := 1; strings.Contains(sql, "?"); n++ {
+		sql = strings.Replace(sql, "?", "$"+strconv.Itoa(n), 1)
+	}
+	return sql
+}
+
 const (
 	createFormat = `CREATE TABLE IF NOT EXISTS weir_inbox_format (version int PRIMARY KEY)`
 
-	lastBetween = `SELECT id FROM weir_inbox WHERE consumer = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1`
+	between     = `SELECT id FROM weir_inbox WHERE consumer = ? AND id BETWEEN ? AND ?`
+	spans       = between + ` UNION ALL SELECT id FROM (` + between + ` ORDER BY id LIMIT 1) a UNION ALL SELECT id FROM (` + between + ` ORDER BY id DESC LIMIT 1) b`
 	expired     = `SELECT consumer, id, message FROM weir_inbox WHERE expires < ? ORDER BY expires LIMIT ?`
 	forget      = `DELETE FROM weir_inbox WHERE`
+	remove      = forget + ` consumer = ? AND id = ?`
 	confirm     = `UPDATE weir_inbox SET repeats = 0 WHERE repeats = -1 AND`
 	countRepeat = `repeats = CASE WHEN repeats < 0 THEN -2 ELSE repeats + 1 END`
 )
@@ -66,8 +79,8 @@ var dialects = map[Dialect]*statements{
 			END IF; END $$`,
 			createFormat, `INSERT INTO weir_inbox_format VALUES (1) ON CONFLICT DO NOTHING`,
 		},
-		claim:   claimInPostgres,
-		horizon: `SELECT id FROM weir_inbox WHERE consumer = $1 AND id BETWEEN $2 AND $3 ORDER BY id DESC LIMIT 1`,
+		claim: claimInPostgres,
+		spans: numbered(spans), remove: numbered(remove),
 		prune: `DELETE FROM weir_inbox WHERE ctid = ANY (ARRAY (
 			SELECT ctid FROM weir_inbox WHERE expires < $1 ORDER BY expires LIMIT $2 FOR UPDATE SKIP LOCKED)) RETURNING consumer, id, message`,
 		// A commit runs the query of a held cursor, and this one fails.
@@ -79,8 +92,8 @@ var dialects = map[Dialect]*statements{
 				consumer VARBINARY(192), id VARBINARY(130), message VARBINARY(64) NOT NULL, PRIMARY KEY (consumer, id), KEY (expires)) ENGINE = InnoDB`,
 			createFormat, `INSERT IGNORE INTO weir_inbox_format VALUES (1)`,
 		},
-		claim:   claimByValues(`ON DUPLICATE KEY UPDATE ` + countRepeat + `, expires = greatest(expires, VALUES(expires))`),
-		horizon: lastBetween, prune: expired + ` FOR UPDATE SKIP LOCKED`, forget: forget,
+		claim: claimByValues(`ON DUPLICATE KEY UPDATE ` + countRepeat + `, expires = greatest(expires, VALUES(expires))`),
+		spans: spans, remove: remove, prune: expired + ` FOR UPDATE SKIP LOCKED`, forget: forget,
 		mark: `SAVEPOINT weir_inbox`, beforeCommit: `RELEASE SAVEPOINT weir_inbox`, confirm: confirm,
 	},
 	SQLite: {
@@ -90,8 +103,8 @@ var dialects = map[Dialect]*statements{
 			`CREATE INDEX IF NOT EXISTS weir_inbox_expires ON weir_inbox (expires)`,
 			createFormat, `INSERT OR IGNORE INTO weir_inbox_format VALUES (1)`,
 		},
-		claim:   claimByValues(`ON CONFLICT (consumer, id) DO UPDATE SET ` + countRepeat + `, expires = max(expires, excluded.expires)`),
-		horizon: lastBetween, prune: expired, forget: forget,
+		claim: claimByValues(`ON CONFLICT (consumer, id) DO UPDATE SET ` + countRepeat + `, expires = max(expires, excluded.expires)`),
+		spans: spans, remove: remove, prune: expired, forget: forget,
 		mark: `SAVEPOINT weir_inbox`, afterHandler: `RELEASE weir_inbox; SAVEPOINT weir_inbox`, confirm: confirm,
 	},
 }

@@ -28,6 +28,7 @@ func TestInbox(t *testing.T) {
 		"hidden error":     hiddenError,
 		"early commit":     earlyCommit,
 		"old replay":       oldReplay,
+		"late first try":   lateFirstTry,
 		"after commit":     afterCommit,
 		"window":           window,
 		"tables":           tables,
@@ -140,11 +141,11 @@ func window(f *fixture) {
 }
 
 // oldReplay comes after another consumer has pruned its records, and again after
-// their horizon has expired in its turn.
+// their span and then their horizon have expired in turn.
 func oldReplay(f *fixture) {
 	msgs := Messages(0, "1", "a=2", "a=2", "3")
 	Write(f, f.inbox(config{}), msgs[:3], "[ok ok duplicate]")
-	for round := range 2 {
+	for round := range 3 {
 		f.Exec(f, `UPDATE weir_inbox SET expires = 0`)
 		Write(f, f.inbox(config{Consumer: "other"}), Messages(round, "0"), "ok")
 		Contains(f, Write(f, f.inbox(config{}), msgs[:3], "[rejected rejected rejected]"), "older than the window")
@@ -152,7 +153,29 @@ func oldReplay(f *fixture) {
 	backlog := Messages(0, "4") // As old, but of another log.
 	backlog[0].ID.Partition++
 	Write(f, f.inbox(config{}), append(backlog, msgs[2:]...), "[ok rejected ok]")
-	f.wantEffects(0, 0, 1, 2, 3, 4)
+	f.wantEffects(0, 0, 0, 1, 2, 3, 4)
+}
+
+// lateFirstTry has a dead letter and a parked message come after their neighbours were pruned.
+func lateFirstTry(f *fixture) {
+	msgs := Messages(0, "0", "1", "b=2", "3", "4", "5", "6")
+	round := 0
+	prune := func(which string) []string {
+		f.Exec(f, `UPDATE weir_inbox SET expires = 0 WHERE consumer = 'c' AND `+which)
+		Write(f, f.inbox(config{Consumer: "other"}), Messages(round, "9"), "ok")
+		round++
+		return f.Rows(f, `SELECT substr(id, 1, 1) FROM weir_inbox WHERE consumer = 'c'`)
+	}
+	const records = `id NOT LIKE 's:%'`
+	Write(f, f.inbox(config{}), []weir.Message{msgs[0], msgs[3], msgs[4], msgs[6]}, "ok")
+	Equal(f, "left", prune(records), []string{"s", "s", "s"})
+	Write(f, f.inbox(config{}), msgs[3:4], "[rejected]")
+	Write(f, f.inbox(config{}), msgs[:4], "[rejected ok ok rejected]")
+	Equal(f, "left once a gap is filled", prune(records), []string{"s", "s"})
+	Write(f, f.inbox(config{}), msgs[1:3], "[rejected rejected]")
+	Equal(f, "left in the end", prune(`1 = 1`), []string{"p"})
+	Write(f, f.inbox(config{}), msgs[4:], "[rejected rejected rejected]")
+	f.wantEffects(0, 1, 2, 3, 4, 6, 9, 9, 9)
 }
 
 // earlyCommit has a handler commit the records of messages that have yet to be handled.

@@ -16,7 +16,7 @@ const maxPlainID = 128
 // without commas or spaces, so no encoding or collation can confuse two ids.
 type record struct {
 	// id is "e:" and the escaped EventID, "h:" and the digest of a long one, or
-	// else the text of the message's ID. See also [horizonPrefix].
+	// else the text of the message's ID. See also [notes].
 	id      string
 	message string // The text of the ID of the message that was handled.
 	digest  int64  // Of its body.

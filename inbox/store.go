@@ -33,8 +33,8 @@ type claim[T any] struct {
 	records []record
 	expires int64
 	// known has the records that held some of the ids before.
-	known    map[string]record
-	horizons horizons
+	known     map[string]record
+	forgotten map[string]bool // By message.
 }
 
 // claim takes each id for the first record that has it. It waits for any that another
@@ -52,7 +52,7 @@ func (s *store[T]) claim(ctx context.Context, records []record) (_ *claim[T], er
 		return nil, err
 	}
 	if c.known, err = s.insert(ctx, c, s.consumer, records, c.expires); err == nil {
-		c.horizons, err = s.horizons(ctx, c, records)
+		c.forgotten, err = s.forgotten(ctx, c, records)
 	}
 	if err == nil {
 		err = s.pruneIfDue(ctx, c, now)

@@ -50,7 +50,7 @@ func (in *Inbox[T]) transact(ctx context.Context, b *batch, group []int) (sound 
 		switch prior, repeat := tx.known[r.id]; {
 		case prior.repeats < 0:
 			return n, errUnconfirmed(r)
-		case !repeat && tx.horizons.hide(r):
+		case !repeat && tx.forgotten[r.message]:
 			return n, weir.Reject(errForgotten)
 		case !repeat:
 			if err := in.handle(ctx, tx, m); err != nil {
