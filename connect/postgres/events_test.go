@@ -84,8 +84,9 @@ var copyTests = map[string]func(*testing.T, Database){
 		Write(t, newSink(t, d.URL, sqltable.Config{}), Messages(0,
 			`{"naive":"2024-04-03 07:13:32 CEST"}`, `{"naive":"Wed Apr 03 2024 07:13:32 GMT+0200"}`, `{"list":["2024-04-03 07:13 Europe/Oslo"]}`,
 			`{"zoned":"2024-04-03 07:13:32 CEST"}`, `{"naive":"Wed, 03 Apr 2024 05:13:32 GMT"}`, `{"naive":"2024-04-03 5:13:32.0 AM"}`,
-		), "[rejected rejected rejected ok ok ok]")
-		Equal(t, "rows", d.Rows(t, `SELECT count(*) FROM events WHERE coalesce(naive, zoned AT TIME ZONE 'UTC') = '2024-04-03 05:13:32'`), []string{"3"})
+			`{"naive":"Apr 3 2024 05:13:32+00"}`, `{"naive":"2024-04-03 05:13:32 Etc/UTC"}`, `{"naive":"Apr 3 2024 05:43:32+0030"}`,
+		), "[rejected rejected rejected ok ok ok ok ok rejected]")
+		Equal(t, "rows", d.Rows(t, `SELECT count(*) FROM events WHERE coalesce(naive, zoned AT TIME ZONE 'UTC') = '2024-04-03 05:13:32'`), []string{"5"})
 	},
 
 	"COPY passes over foreseen repeats": func(t *testing.T, d Database) {

@@ -108,8 +108,14 @@ func namesStayText(f *fixture) {
 	f.want(`SELECT id FROM `+quoted(odd), "/x")
 
 	f.exec(`CREATE TABLE ` + quoted("own"+odd) + ` (` + quoted(odd) + ` text, ` + quoted("select") + ` text)`)
-	Write(f, f.sink(sqltable.Config{Table: "own" + odd, Upsert: true, Columns: map[string]string{odd: "v", "select": "$id"}}), msgs, "ok")
+	sink = f.sink(sqltable.Config{Table: "own" + odd, Upsert: true, Columns: map[string]string{odd: "v", "select": "$id"}})
+	Write(f, sink, msgs, "ok")
 	f.want(`SELECT * FROM `+quoted("own"+odd), `\'?|/x`)
+
+	// MySQL is sent several updates as one text.
+	Write(f, sink, Messages(2, `y={"v":""}`, `x={"v":"\\';?"}`, `y={"v":"'; SELECT '\\"}`), "ok")
+	Write(f, sink, Messages(5, `x={"v":"?;\\"}`, `y={"v":"'; SELECT 1; -- "}`), "ok")
+	f.want(`SELECT * FROM `+quoted("own"+odd)+` ORDER BY 2`, `?;\|/x`, `'; SELECT 1; -- |/y`)
 }
 
 func unmappedIsBounded(f *fixture) {

@@ -20,6 +20,7 @@ func TestSink(t *testing.T) {
 		"upsert":                  onEachShape(upsert),
 		"upsert of existing rows": upsertOfExistingRows,
 		"many upserts":            manyUpserts,
+		"refused update":          refusedUpdate,
 		"replay":                  onEachShape(replay),
 		"changed ids":             onEachShape(changedIDs),
 		"late versions":           onEachShape(lateVersions),
@@ -169,6 +170,15 @@ func manyUpserts(f *fixture) {
 	Write(f, sink, msgs[560:580], "ok")
 	f.want(`SELECT count(*), min(n), max(n), sum(m) FROM t`, "20|580|599|7")
 	f.want(`SELECT count(*) FROM weir_ledger WHERE offsets IS NULL AND message >= '`+msgs[580].ID.String()+`'`, "20")
+}
+
+// refusedUpdate fails amid updates that are sent together.
+func refusedUpdate(f *fixture) {
+	f.exec(`CREATE TABLE t (id int PRIMARY KEY, n int CHECK (n >= 0))`, `INSERT INTO t VALUES (1, 0), (2, 0), (3, 0)`)
+	sink := f.sink(sqltable.Config{Upsert: true, IDPath: "id"})
+	Write(f, sink, Messages(0, `1={"id":1,"n":1}`, `2={"id":2,"n":-1}`, `4={"id":4,"n":4}`, `3={"id":3,"n":3}`), "[ok rejected ok ok]")
+	Write(f, sink, Messages(4, `5={"id":5,"n":5}`, `2={"id":2,"n":2}`), "ok")
+	f.want(`SELECT * FROM t ORDER BY id`, "1|1", "2|2", "3|3", "4|4", "5|5")
 }
 
 func upsertOfExistingRows(f *fixture) {

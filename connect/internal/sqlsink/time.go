@@ -18,7 +18,7 @@ var (
 	errZone    = errors.New("the column would ignore the time's zone: give it as an offset, as in 2026-01-02T15:04:05+01:00")
 
 	// After its clock, if it has one, this names no zone but UTC.
-	zonelessSyntax = regexp.MustCompile(`(?i)^[^:]*(:[\d:.]+(\s|[AP]M|UTC|GMT|Z|[+-]00:?00|\d{4})*)?$`)
+	zonelessSyntax = regexp.MustCompile(`(?i)^[^:]*(:[\d:.]+(\s|[AP]M|Etc/|UTC|GMT|Z|[+-]00(:?00)?|\d{4})*)?$`)
 	dateSyntax     = regexp.MustCompile(`^(19|20)\d\d[01]\d[0-3]\d$`)
 	// A present time in each unit. A date in digits has 8, 12 or 14.
 	epochSyntax = regexp.MustCompile(`^\d{10}(\d{3}){0,3}(\.\d+)?$`)
