@@ -16,6 +16,8 @@ const (
 	Number Type = "number"
 	// UUID is in lower case, with hyphens.
 	UUID Type = "uuid"
+	// Absent is that of a column which was asked for and has never been seen, so has had no values.
+	Absent Type = "absent"
 )
 
 // Types has the type of each of some columns. A column that it lacks may be of any.

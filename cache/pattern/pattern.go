@@ -76,6 +76,8 @@ func (p *Pattern) expression(types change.Types) string {
 			b.WriteString(`(?:-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|NaN|-?Infinity)`)
 		case types[column] == change.UUID:
 			b.WriteString(`[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+		case types[column] == change.Absent:
+			b.WriteString(`[^\s\S]`) // Nothing matches.
 		case p.noColon[i]:
 			b.WriteString(`[^:]*`)
 		default:

@@ -34,6 +34,14 @@ func TestMatches(t *testing.T) {
 	}
 }
 
+func TestAColumnThatNeverExistedMatchesNothing(t *testing.T) {
+	reset := change.Event{Table: "s.t", Op: change.Reset, Types: change.Types{"id": change.Number, "di": change.Absent}}
+	stale := Must(pattern.ParseTables(map[string][]string{"s.t": {"user:{di}", "u:{id}"}})).Stale([]weir.Message{{Body: reset.AppendTo(nil)}})
+	for key, want := range map[string]bool{"user:7": false, "user:": false, "user:\xff": false, "u:7": true} {
+		Equal(t, key, stale.Matcher().MatchString(key), want)
+	}
+}
+
 func TestBadPatterns(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "must be text", "\xff": "must be text", "user:{id": "{ without its pair", "user:id}": "} without its pair",

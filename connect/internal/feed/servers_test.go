@@ -294,9 +294,21 @@ func types(t *testing.T, f *fixture) {
 	}
 	now, _ := users.Types(table)
 	Equal(t, "when asked", now, change.Types{"id": change.Text})
+
+	// A pattern is deployed ahead of its column.
+	users.Close()
+	f.cfg.Columns = map[string][]string{table: {"n"}}
+	f.exec("ALTER TABLE users ADD m int")
+	users = f.follow()
+	m := users.Next()
+	Equal(t, "at a refusal", Must(change.Parse(m.Body)).Types["n"], change.Absent)
+	users.Done(m)
+	users.Close()
+	recreate("bigint, n int")
+	Equal(t, "once it is there", f.follow().Event().Types["n"], change.Number)
 }
 
-func moreTables(_ *testing.T, f *fixture) {
+func moreTables(t *testing.T, f *fixture) {
 	f.started().Close()
 	f.exec("INSERT INTO users VALUES (1, 'a')")
 	schema, _ := feed.Split(f.cfg.Tables[0])
@@ -308,6 +320,8 @@ func moreTables(_ *testing.T, f *fixture) {
 	f.cfg.Tables[1], f.cfg.Columns = schema+".other", map[string][]string{schema + ".other": {"di"}}
 	users = f.follow()
 	users.Refuses(`has no column "di"`)
+	mistyped, _ := users.Types(schema + ".other")
+	Equal(t, "a mistyped column", mistyped["di"], change.Absent)
 	users.Close()
 
 	f.cfg.Columns = nil

@@ -70,12 +70,15 @@ func (w *Writer) Describe(now map[string]change.Types) {
 	all := map[string]change.Types{}
 	for _, table := range w.feed.cfg.Tables {
 		types := change.Types{}
-		maps.Copy(types, now[table])
-		for column, former := range w.cursor.Types[table] {
-			if present, ok := types[column]; ok && present != former {
-				former = change.Text
+		for _, column := range w.feed.cfg.Columns[table] {
+			types[column] = change.Absent
+		}
+		maps.Copy(types, w.cursor.Types[table])
+		for column, present := range now[table] {
+			if former, ok := types[column]; ok && former != change.Absent && former != present {
+				present = change.Text
 			}
-			types[column] = former
+			types[column] = present
 		}
 		all[table] = types
 	}
