@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"context"
 	"io"
 	"slices"
 	"strconv"
@@ -48,17 +49,13 @@ func (d *Delivery) fetchAll() {
 	for ended, shared := false, false; !ended; {
 		var run weir.Run
 		retry := false
-		ok := d.persist(d.running, fetching, func() error {
+		ok := d.persist(d.running, fetching, func() (err error) {
 			if retry {
 				// A source that waits in place of failing is well again, and has nothing to give.
 				defer time.AfterFunc(slowWrite, func() { d.noteFailure(fetching, nil) }).Stop()
 			}
 			retry = true
-			limit, err := d.awaitRoom()
-			if err == nil {
-				run, err = d.source.Fetch(d.running, limit)
-				d.expect(run.Messages)
-			}
+			run, err = d.fetch()
 			// A broken connection's error may wrap io.EOF too.
 			if ended = err == io.EOF; ended { //nolint:errorlint // See above.
 				return nil
@@ -75,6 +72,27 @@ func (d *Delivery) fetchAll() {
 		d.expect(nil)
 	}
 	d.report(func() { d.exhausted = true })
+}
+
+// fetch must be called without mu.
+func (d *Delivery) fetch() (weir.Run, error) {
+	for {
+		limit, err := d.awaitRoom()
+		if err != nil {
+			return weir.Run{}, err
+		}
+		if d.cfg.Pool == nil {
+			return d.source.Fetch(d.running, limit)
+		}
+		// A seek may have passed the messages that the loan was for.
+		ctx, cancel := context.WithTimeout(d.running, longestWait)
+		run, err := d.source.Fetch(ctx, limit)
+		gaveUp := err != nil && ctx.Err() != nil
+		cancel()
+		if d.expect(run.Messages); !gaveUp {
+			return run, err
+		}
+	}
 }
 
 // awaitRoom returns how much to fetch. It must be called without mu.

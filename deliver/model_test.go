@@ -156,6 +156,9 @@ func newHistory(t *testing.T, seed uint64) *history {
 		Delay: pick(rng, 0, 0, 3*time.Second), AtMostOnce: rng.IntN(6) == 0,
 	}
 	cfg.HoldKeys = cfg.Order == deliver.ByKey && !cfg.AtMostOnce && rng.IntN(2) == 0
+	if seed%2 == 1 {
+		cfg.Pool, cfg.Reserve = must(deliver.NewPool(pick[int64](rng, 50_000, 150_000))), pick(rng, weir.Size{}, weir.Size{Count: 9, Bytes: 2000})
+	}
 	sink := &moodySink{t: t, cfg: cfg, dead: dead, rng: rand.New(rand.NewPCG(seed, 1)), applied: map[uint64]int{}, active: map[int]bool{}}
 	sink.badFrom, sink.badTo = 150, pick[uint64](rng, 0, 180)
 	h := &history{t: t, rng: rng, sink: sink, cfg: cfg, skips: rng.IntN(3) == 0, crashes: !cfg.AtMostOnce}
@@ -180,7 +183,8 @@ type forgetfulSource struct {
 func (s forgetfulSource) Commit(ctx context.Context, progress weir.Progress) error {
 	select {
 	case <-s.crashed:
-		return nil
+		<-ctx.Done() // No crash lets a delivery go on believing in a commit that was lost.
+		return ctx.Err()
 	default:
 		return s.Reader.Commit(ctx, progress)
 	}
@@ -241,8 +245,14 @@ func (h *history) settle() deliver.Stats {
 		} else if stats.Blocker != nil && weir.IsRejected(stats.Blocker.Cause) {
 			_, _ = d.Skip()
 		}
+		idle := stats.State == deliver.OK && stats.InFlight.Count+stats.Parked.Count == 0 && h.log.Stats().Readers["r"].Backlog == 0
+		if idle && h.cfg.Pool != nil {
+			// This one's first fetch needs the whole pool.
+			count, _ := stalled(h.t, backlog(1), deliver.Config{Pool: h.cfg.Pool})
+			equal(h.t, "the pool has been repaid", count, 1)
+		}
 		rounds++
-		return rounds < 100 && (stats.State != deliver.OK || stats.InFlight.Count+stats.Parked.Count > 0 || h.log.Stats().Readers["r"].Backlog > 0)
+		return rounds < 100 && !idle
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// longestWait is that of a delivery with a reserve, before it looks for another way.
+	// longestWait is that of a delivery with a reserve for a loan, and of a loan for messages.
 	longestWait = 3 * time.Second
 	// overdraft is for messages that fit no reserve, while the pool is in use.
 	overdraft = 16 << 20

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/journal"
 )
 
 // reader is a source that can be waited for.
@@ -178,6 +179,60 @@ func TestAKeyThatHasAllThatThePoolCanLendIsParked(t *testing.T) {
 			equal(t, "written", dst.count(t), 600)
 		})
 	}
+}
+
+func TestAKeyIsParkedWhileItsDeliveryWaitsForThePool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, dst, cfg := reader{src: newSource()}, &recorder{}, keyed(t)
+		cfg.Window, cfg.Pool = weir.Size{Count: 30, Bytes: 30}, must(deliver.NewPool(3*kilobyte))
+		dst.set(failKeys("a", errServer))
+		start(t, src, dst, cfg)
+		src.src.feedKeys(strings.Repeat("a", 30) + "c")
+		time.Sleep(time.Minute)
+		equal(t, "written", dst.count(t), 1)
+	})
+}
+
+func TestADeliveryLeavesALineThatHasStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const write = 10 * time.Millisecond
+		cfg, dst, gate := pooled(), new(recorder), make(chan struct{})
+		cfg.Grace = 1
+		_, stopFirst := stalled(t, backlog(100), cfg)
+		start(t, backlog(100), weir.SinkFunc(func(ctx context.Context, msgs []weir.Message) error {
+			<-gate
+			return dst.Write(ctx, msgs)
+		}), cfg)
+		time.Sleep(write)
+		// The pool changes hands during that write, and then never again.
+		equal(t, "error", stopFirst(), nil)
+		stalled(t, backlog(100), cfg)
+		close(gate)
+		time.Sleep(30 * write)
+		equal(t, "written", dst.count(t), 100)
+	})
+}
+
+func TestASeekPastTheBacklogLeavesNoLoanBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, cfg, dst := must(journal.Open(t.TempDir(), journal.Config{})), pooled(), new(recorder)
+		defer log.Close()
+		cfg.Reserve = weir.Size{}
+		_, stop := stalled(t, backlog(100), cfg)
+		must(log.Append(t.Context(), weir.BatchOf(weir.Message{})))
+		src := must(log.Reader("r"))
+		d, _ := start(t, src, dst, cfg)
+		synctest.Wait()
+		equal(t, "errors", errors.Join(src.SeekOffset(t.Context(), 0, 1), stop()), nil)
+		time.Sleep(time.Minute)
+		other, stop := stalled(t, backlog(100), cfg)
+		equal(t, "in flight in another, and retries", []int{other, int(d.Stats().Retries)}, []int{30, 0})
+
+		must(log.Append(t.Context(), weir.BatchOf(weir.Message{})))
+		equal(t, "error", stop(), nil)
+		time.Sleep(time.Second)
+		equal(t, "written", dst.count(t), 1)
+	})
 }
 
 func TestAPoolNeedsAReader(t *testing.T) {
