@@ -102,6 +102,31 @@ func TestOnlyAConnectionWithNoChannelIsDisplaced(t *testing.T) {
 	})
 }
 
+// A distant connection hears everything late.
+type distant struct{ net.Conn }
+
+func (d distant) Read(p []byte) (int, error) {
+	defer time.Sleep(700 * time.Millisecond)
+	return d.Conn.Read(p)
+}
+
+func TestADistantClientHasTimeToOpenAChannelInACrowd(t *testing.T) {
+	onSite(t, wire.ServerConfig{Admission: link.Admission{MaxConns: 1}}, func(t *testing.T, s *site) {
+		client := s.client(wire.ClientConfig{Dial: func(ctx context.Context, address string) (net.Conn, error) {
+			own := Must(s.dial(ctx, address))
+			Must(s.dial(ctx, address)) // It waits for the place.
+			return distant{own}, nil
+		}})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err := Must(client.Producer("s", priorities["s"])).Publish(ctx, message("a"))
+		Equal(t, "error", err, nil)
+		Equal(t, "dials", s.dials.Load(), 2)
+		client.Close()
+		time.Sleep(time.Second)
+	})
+}
+
 func TestShutdownAnswersWhatHasBegun(t *testing.T) {
 	onSite(t, wire.ServerConfig{Grace: time.Minute}, func(t *testing.T, s *site) {
 		resume, p := s.stall("s"), s.producer("s")

@@ -12,8 +12,12 @@ import (
 	"github.com/weirflow/weir/link"
 )
 
-// farewellTime is how long a client has to take the news that its connection is over.
-const farewellTime = time.Second
+const (
+	// openingGrace covers the round trip between WELCOME and a client's first channel.
+	openingGrace = 2 * time.Second
+	// farewellTime is how long a client has to take the news that its connection is over.
+	farewellTime = time.Second
+)
 
 var (
 	errCancelled  = errors.New("the client cancelled the channel")
@@ -93,7 +97,7 @@ func (s *session) greet() error {
 		return errWrongToken
 	}
 	seat.SetActive() // It is a stranger no more.
-	s.noteWork()
+	seat.SetIdle(time.Now().Add(openingGrace))
 	welcome := frame{kind: kindWelcome, numbers: numbers{version, toMillis(cfg.Silence), uint64(s.server.largest())}}
 	return errors.Join(s.conn.establish(cfg.Silence), s.conn.send(s.ctx, link.Urgent, &welcome))
 }
@@ -187,7 +191,7 @@ func (s *session) open(f *frame) error {
 }
 
 // noteWork lets a newcomer take the place of a connection that has no channel, whose
-// client dials again when it has need. It needs mu once there may be channels.
+// client dials again when it has need. It needs mu.
 func (s *session) noteWork() {
 	if seat := link.ConnOf(s.conn.socket); len(s.intakes)+len(s.feeds) > 0 {
 		seat.SetActive()
