@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"testing"
 
 	. "github.com/weirflow/weir/internal/testenv"
@@ -19,7 +20,7 @@ func TestAStrangerMaySendOnlySoMuch(t *testing.T) {
 		t.Cleanup(func() { near.Close() })
 		go client(far)
 		c := l.Wrap(near)
-		return c, c.ServeTLS(&tls.Config{Certificates: []tls.Certificate{pair}})
+		return c, c.ServeTLS(&tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAnyClientCert})
 	}
 
 	_, secure := serve(func(c net.Conn) {
@@ -32,8 +33,12 @@ func TestAStrangerMaySendOnlySoMuch(t *testing.T) {
 
 	trust := certificate.Trust()
 	trust.ServerName = "127.0.0.1"
+	trust.CurvePreferences, trust.DynamicRecordSizingDisabled = []tls.CurveID{tls.SecP384r1MLKEM1024}, true
+	chain := slices.Repeat(pair.Certificate, 12<<10/len(pair.Certificate[0]))
+	trust.Certificates = []tls.Certificate{{Certificate: chain, PrivateKey: pair.PrivateKey}}
 	c, secure := serve(func(c net.Conn) { _, _ = tls.Client(c, trust).Write(make([]byte, 4*maxHandshake)) })
-	Equal(t, "the handshake", secure.Handshake(), nil)
+	_, err := secure.Read(make([]byte, 1))
+	Equal(t, "a post-quantum hello, a long chain and a full record", err, nil)
 	c.SetActive()
-	Must(io.CopyN(io.Discard, secure, 4*maxHandshake))
+	Must(io.CopyN(io.Discard, secure, 4*maxHandshake-1))
 }

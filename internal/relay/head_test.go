@@ -60,6 +60,8 @@ func TestNoWayRoundTheLimitOnHeaders(t *testing.T) {
 		codes []int
 	}{
 		"good requests together":        {sized + postHead + chunked + sized, []int{200, 200, 200}},
+		"one that expects a 100":        {postHead + "Expect: 100-continue\r\n" + chunked + sized, []int{100, 200, 200}},
+		"a chunk for each line":         {postHead + "Transfer-Encoding: chunked\r\n\r\n" + strings.Repeat("3\r\n{}\n\r\n", 3000) + "0\r\n\r\n" + sized, []int{200, 200}},
 		"behind a request":              {sized + postHead + lines + "\r\n", []int{200, 431}},
 		"behind a request, unfinished":  {sized + postHead + lines, []int{200, 431}},
 		"behind chunks, unfinished":     {postHead + chunked + postHead + lines, []int{200, 431}},

@@ -46,6 +46,7 @@ type listener struct {
 	log    *log.Logger
 	// tenures is how many more connections may become regulars.
 	tenures atomic.Int64
+	grace   time.Duration // of an idle regular
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -82,6 +83,9 @@ func (r *Relay) listenHTTP(admission link.Admission) (*listener, error) {
 	}
 	l := &listener{Listener: admitted, secure: r.listenerTLS(), log: r.connectionLog(), conns: map[*conn]struct{}{}}
 	l.tenures.Store(int64(admission.MaxConns / 2))
+	if admission.MaxPerAddr == 0 { // A newcomer over that limit cannot wait, and would be refused.
+		l.grace = regularGrace
+	}
 	return l, nil
 }
 
@@ -194,7 +198,7 @@ func (l *listener) track(nc net.Conn, state http.ConnState) {
 	case http.StateIdle:
 		now := clock()
 		if c.regular {
-			c.await(now+regularGrace, now+idleSilence)
+			c.await(now+l.grace, now+idleSilence)
 		} else {
 			c.await(now, now+idleSilence)
 		}

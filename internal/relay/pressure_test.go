@@ -178,6 +178,27 @@ func TestARegularKeepsItsConnectionWhileNewcomersWait(t *testing.T) {
 	Equal(t, "the one that has been idle for longer", err, nil)
 }
 
+func TestARegularThatIsIdleMakesWayForItsOwnAddress(t *testing.T) {
+	t.Parallel()
+	uplink := Must(link.New(link.Config{}))
+	defer uplink.Close()
+	l := Must((&Relay{link: uplink, cfg: config.Config{Listen: "127.0.0.1:0"}}).listenHTTP(link.Admission{MaxPerAddr: 1}))
+	defer l.Close()
+	defer Must(net.Dial("tcp", l.Addr().String())).Close()
+	regular := Must(l.Accept()).(*conn)
+	defer regular.Close()
+	for range 2 {
+		l.mayStay(regular)
+	}
+	Equal(t, "it is a regular", regular.regular, true)
+	l.track(regular, http.StateIdle)
+	time.Sleep(patience)
+	defer Must(net.Dial("tcp", l.Addr().String())).Close()
+	go l.Accept() //nolint:errcheck // It ends with the listener.
+	Eventually(t, "the newcomer is dealt with", func() bool { s := l.Stats(); return s.Admitted+s.Refused == 2 })
+	Equal(t, "refused", l.Stats().Refused, 0)
+}
+
 func TestAHandshakeUnderWayIsDisplacedLast(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
