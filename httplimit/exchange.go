@@ -83,6 +83,13 @@ func (e *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return conn, buffers, err
 }
 
+// CloseNotify is deprecated, but frameworks that stream assert that a writer has it.
+func (e *exchange) CloseNotify() <-chan bool {
+	gone := make(chan bool, 1)
+	context.AfterFunc(e.ctx, func() { gone <- true })
+	return gone
+}
+
 // Unwrap is for [http.ResponseController].
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 

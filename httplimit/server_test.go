@@ -219,3 +219,16 @@ func TestAHandlerThatHasRunCannotPassOnThatNoneHas(t *testing.T) {
 		Equal(t, "unprocessed", answer.Header().Get(httplimit.UnprocessedHeader), "")
 	}
 }
+
+func TestAStreamCanAskWhenItsClientLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := Must(httplimit.NewServer(httplimit.ServerConfig{LongLived: func(*http.Request) bool { return true }}))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		began := time.Now()
+		get(ctx, server.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			<-w.(interface{ CloseNotify() <-chan bool }).CloseNotify()
+		})), "/", "")
+		Equal(t, "it was told after", time.Since(began), time.Minute)
+	})
+}
