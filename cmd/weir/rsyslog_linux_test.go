@@ -29,7 +29,10 @@ const relpAction = `(?s)action\(type="omrelp".*?\)`
 // The file "queued" has a line for each message that has reached the action.
 func startRsyslog(t *testing.T, dir, action, address string) (local net.Conn, kill func()) {
 	_, port, _ := net.SplitHostPort(address)
-	config := fmt.Sprintf("global(workDirectory=%q)\n%s\n", dir, documented(`main_queue\(.*`))
+	config := fmt.Sprintf("global(workDirectory=%q)\n", dir)
+	if strings.Contains(action, `"Disk"`) {
+		config += documented(`main_queue\(.*\n`)
+	}
 	if strings.Contains(action, "omrelp") {
 		if found, _ := filepath.Glob("/usr/lib*/*/rsyslog/omrelp.so"); found == nil {
 			Missing(t, "rsyslog's omrelp")
@@ -79,14 +82,16 @@ func TestRsyslogLosesNothingToPushbackAReloadAndARestart(t *testing.T) {
 	t.Parallel()
 	relp := documented(relpAction)
 	plain := strings.Replace(relp, regexp.MustCompile(`type="omrelp".*`).FindString(relp), documented(`type="omfwd".*`), 1)
+	inMemory := strings.NewReplacer(documented(`queue.type="Disk".*`), documented(`queue.type="LinkedList".*`), `"omrelp"`, `"omrelp" `+documented(`windowSize="\d+"`))
 	older := strings.NewReplacer("RSYSLOG_SyslogProtocol23Format", "RSYSLOG_TraditionalForwardFormat", "octet-counted", "traditional")
 	for name, c := range map[string]struct {
 		action string
 		end    func(*process)
 	}{
 		"RELP and a crash": {relp, (*process).kill},
+		"RELP from memory": {inMemory.Replace(relp), (*process).kill},
 		"5424 counted":     {plain, (*process).stop},
-		"3164 lines":       {older.Replace(plain), (*process).stop},
+		"3164 lines":       {inMemory.Replace(older.Replace(plain)), (*process).stop},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
