@@ -26,7 +26,7 @@ type Server struct {
 	producers, subscriptions, wide *places
 	connections                    atomic.Int64
 	refused, denied                atomic.Uint64
-	feeds                          sync.Map // its keys are those that are running
+	feeds, listeners               sync.Map // their keys are those that are running
 }
 
 // NewServer returns a server that is not yet listening.
@@ -58,6 +58,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("wire: %w", err), closeLink())
 	}
+	s.listeners.Store(admitted, nil)
+	defer s.listeners.Delete(admitted)
 	serving, stop := context.WithCancel(ctx)
 	alive, kill := context.WithCancel(context.WithoutCancel(ctx))
 	defer kill()
@@ -134,12 +136,18 @@ type ServerStats struct {
 	HeldBytes int
 	// Refused counts the busy answers, and Denied the wrong tokens.
 	Refused, Denied uint64
+	// Crowded says that a client is waiting for a connection, since all are taken.
+	Crowded bool
 }
 
 // Stats returns a snapshot.
 func (s *Server) Stats() ServerStats {
-	return ServerStats{
+	stats := ServerStats{
 		Connections: int(s.connections.Load()), Producers: s.producers.inUse(), Subscriptions: s.subscriptions.inUse(),
 		HeldBytes: s.memory.inUse(), Refused: s.refused.Load(), Denied: s.denied.Load(),
 	}
+	for listener := range s.listeners.Range {
+		stats.Crowded = stats.Crowded || listener.(*link.Listener).Crowded()
+	}
+	return stats
 }

@@ -38,6 +38,7 @@ func (s *Source) Serve(ctx context.Context, listener net.Listener) error {
 	}
 	defer s.leave()
 	s.spawn(func() { s.restore(saved) })
+	s.change(func() { s.admitted = admitted })
 	s.spawn(func() { s.seat(admitted) })
 
 	ctx, cancel := context.WithCancel(ctx)

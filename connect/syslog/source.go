@@ -53,6 +53,8 @@ type Config struct {
 type Stats struct {
 	// Conns counts connections, and Held the messages that are read and not yet committed.
 	Conns, Held int
+	// Crowded says that a sender is waiting, since there are MaxConns.
+	Crowded bool
 	// Refused counts connections that were not allowed, failed at TLS or spoke HTTP.
 	Refused     uint64
 	LastRefusal error
@@ -85,6 +87,7 @@ type Source struct {
 	saved              savedFile
 	saving             *bufio.Writer // once Close has begun, where messages go
 	stats              Stats
+	admitted           *link.Listener // once it serves
 }
 
 // New checks a config. It touches neither Dir nor the network.
@@ -202,6 +205,6 @@ func (s *Source) Commit(_ context.Context, progress weir.Progress) (err error) {
 func (s *Source) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stats.Held = len(s.held)
+	s.stats.Held, s.stats.Crowded = len(s.held), s.admitted != nil && s.admitted.Crowded()
 	return s.stats
 }

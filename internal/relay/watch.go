@@ -18,6 +18,7 @@ import (
 func (r *Relay) watch(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
+	crowds := crowds{}
 	for {
 		select {
 		case <-ticker.C:
@@ -25,6 +26,7 @@ func (r *Relay) watch(ctx context.Context) {
 			return
 		}
 		r.listener.expire(clock())
+		crowds.look(r.crowded(), r.log)
 		for _, s := range r.openStreams() {
 			// The counts of a closed stream must not follow those of its successor.
 			if s.hold() {
