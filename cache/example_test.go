@@ -141,7 +141,7 @@ func ExampleNewSink() {
 	if err != nil {
 		log.Panic(err)
 	}
-	delivery, err := deliver.New(feed, sink, deliver.Config{})
+	delivery, err := deliver.Open(feed, sink, deliver.Config{})
 	if err != nil {
 		log.Panic(err)
 	}

@@ -30,7 +30,7 @@ func TestInstancesFollowPostgresWithoutRedis(t *testing.T) {
 	for range 2 {
 		c := new(Store).Open(t, Config{Load: load, TTL: time.Hour, AbsentTTL: time.Hour, LoadTimeout: time.Minute})
 		feed := Must(pgfeed.New(change.FeedConfig{URL: db.URL, Tables: []string{users}, Temporary: true}))
-		delivery := Must(deliver.New(feed, follow(c, cache.SinkConfig{Feed: feed, MaxLag: time.Hour}), deliver.Config{}))
+		delivery := Must(deliver.Open(feed, follow(c, cache.SinkConfig{Feed: feed, MaxLag: time.Hour}), deliver.Config{}))
 		running.Go(func() {
 			defer feed.Close()
 			if err := delivery.Run(t.Context()); err != nil {

@@ -58,7 +58,7 @@ func BenchmarkDeliver(b *testing.B) {
 		b.Run(fmt.Sprintf("order=%d/keys=%d/partitions=%d/%dB", c.order, c.keys, c.partitions, c.size), func(b *testing.B) {
 			b.ReportAllocs()
 			src := &load{left: b.N, keys: c.keys, next: make([]uint64, c.partitions), body: make([]byte, c.size)}
-			if err := must(deliver.New(src, discard, deliver.Config{Order: c.order})).Run(b.Context()); err != nil {
+			if err := must(deliver.Open(src, discard, deliver.Config{Order: c.order})).Run(b.Context()); err != nil {
 				b.Fatal(err)
 			}
 		})
@@ -84,7 +84,7 @@ func BenchmarkStuckKeys(b *testing.B) {
 				return outcomes
 			})
 			src := &load{left: b.N, keys: 10 * stuck, next: make([]uint64, 1), body: make([]byte, 200)}
-			if err := must(deliver.New(src, sink, deliver.Config{Order: deliver.ByKey, ParkDir: b.TempDir()})).Run(ctx); err != nil {
+			if err := must(deliver.Open(src, sink, deliver.Config{Order: deliver.ByKey, ParkDir: b.TempDir()})).Run(ctx); err != nil {
 				b.Fatal(err)
 			}
 		})
@@ -106,7 +106,7 @@ func BenchmarkDeadLetters(b *testing.B) {
 	})
 	src := &load{left: b.N, keys: 1, next: make([]uint64, 1), body: make([]byte, 200)}
 	identify := func(m *weir.Message) { m.ID = named(m.Offset, "").ID }
-	if err := must(deliver.New(src, sink, deliver.Config{DeadLetters: dead, Identify: identify})).Run(b.Context()); err != nil {
+	if err := must(deliver.Open(src, sink, deliver.Config{DeadLetters: dead, Identify: identify})).Run(b.Context()); err != nil {
 		b.Fatal(err)
 	}
 }
@@ -144,7 +144,7 @@ func BenchmarkIdle(b *testing.B) {
 		log := must(journal.Open(filepath.Join(dir, fmt.Sprint(i)), journal.Config{}))
 		defer log.Close()
 		must(log.Append(ctx, weir.BatchOf(weir.Message{Body: []byte("{}")})))
-		d := must(deliver.New(must(log.Reader("r")), discard, deliver.Config{}))
+		d := must(deliver.Open(must(log.Reader("r")), discard, deliver.Config{}))
 		runs.Go(func() { _ = d.Run(ctx) })
 	}
 	time.Sleep(3 * time.Second)
@@ -170,7 +170,7 @@ func BenchmarkUnpark(b *testing.B) {
 				return outcomes
 			})
 			src := &load{left: 2 * b.N, keys: 2 * keys, next: make([]uint64, 1), body: make([]byte, 200)}
-			d := must(deliver.New(src, sink, deliver.Config{Order: deliver.ByKey, ParkDir: b.TempDir(), Backoff: limit.Backoff{Max: 100 * time.Millisecond}}))
+			d := must(deliver.Open(src, sink, deliver.Config{Order: deliver.ByKey, ParkDir: b.TempDir(), Backoff: limit.Backoff{Max: 100 * time.Millisecond}}))
 			ended := make(chan error)
 			go func() { ended <- d.Run(b.Context()) }()
 			for d.Stats().Delivered < uint64(b.N) {

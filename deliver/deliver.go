@@ -64,8 +64,9 @@ type Delivery struct {
 // errFinished stops a run whose source has ended.
 var errFinished = errors.New("finished")
 
-// New returns a delivery, with what an earlier one parked. The caller must Run it.
-func New(source weir.Source, sink weir.Sink, cfg Config) (*Delivery, error) {
+// Open returns a delivery, with what an earlier one left in [Config.ParkDir]. The caller
+// must Run it, which lets go of that directory as it ends.
+func Open(source weir.Source, sink weir.Sink, cfg Config) (*Delivery, error) {
 	cfg, err := cfg.resolve(source)
 	if err != nil {
 		return nil, err

@@ -108,7 +108,7 @@ func TestOnlyCulpritsBecomeDeadLettersAndOnlyOnce(t *testing.T) {
 		src := newSource()
 		src.feed(16, 1, weir.Lease{})
 		close(src.runs)
-		if err := must(deliver.New(src, dst, deliver.Config{DeadLetters: dead, Name: "db"})).Run(t.Context()); err != nil {
+		if err := must(deliver.Open(src, dst, deliver.Config{DeadLetters: dead, Name: "db"})).Run(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 		equal(t, "written", written, []uint64{0, 1, 2, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15})
@@ -145,7 +145,7 @@ func TestLettersAreStoredTogetherAndOnceHoweverTheyAreGrouped(t *testing.T) {
 		src := newSource()
 		src.feed(count, 1, weir.Lease{})
 		close(src.runs)
-		d := must(deliver.New(src, dst, deliver.Config{DeadLetters: dead}))
+		d := must(deliver.Open(src, dst, deliver.Config{DeadLetters: dead}))
 		equal(t, "Run's error", d.Run(t.Context()), nil)
 		equal(t, "counts", d.Stats().Counts, deliver.Counts{Dead: uint64(count)})
 	}
@@ -184,7 +184,7 @@ func TestARejectionWithNowhereToGoStopsTheRun(t *testing.T) {
 	src := newSource()
 	src.feed(1, 1, weir.Lease{})
 	dst := weir.SinkFunc(func(context.Context, []weir.Message) error { return weir.Reject(errors.New("bad row")) })
-	err := must(deliver.New(src, dst, deliver.Config{})).Run(t.Context())
+	err := must(deliver.Open(src, dst, deliver.Config{})).Run(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "bad row") {
 		t.Fatalf("got %v, want the rejection", err)
 	}
@@ -242,7 +242,7 @@ func TestStoppingFinishesTheWriteUnderWay(t *testing.T) {
 
 func TestAClosedSourceStopsTheRun(t *testing.T) {
 	j := must(journal.Open(t.TempDir(), journal.Config{}))
-	d := must(deliver.New(must(j.Reader("r")), make(sink), deliver.Config{}))
+	d := must(deliver.Open(must(j.Reader("r")), make(sink), deliver.Config{}))
 	j.Close()
 	if err := d.Run(t.Context()); !errors.Is(err, weir.ErrClosed) {
 		t.Fatalf("got %v, want ErrClosed", err)
@@ -330,7 +330,7 @@ func TestConfigIsChecked(t *testing.T) {
 		"Order": {Order: 9}, "negative": {Rate: -1}, "MaxAttempts": {MaxAttempts: 1}, "HoldKeys": {HoldKeys: true},
 		"AtMostOnce": {HoldKeys: true, AtMostOnce: true, Order: deliver.ByKey, ParkDir: t.TempDir(), DeadLetters: &letters{}},
 	} {
-		if _, err := deliver.New(newSource(), make(sink), cfg); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := deliver.Open(newSource(), make(sink), cfg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error about %s", err, want)
 		}
 	}

@@ -271,7 +271,7 @@ func TestWithNowhereToParkEveryRejectionIsBelieved(t *testing.T) {
 			dead++
 			return nil
 		})
-		d := must(deliver.New(src, &recorder{judge: failKeys("x", weir.Reject(errServer))}, deliver.Config{DeadLetters: count}))
+		d := must(deliver.Open(src, &recorder{judge: failKeys("x", weir.Reject(errServer))}, deliver.Config{DeadLetters: count}))
 		equal(t, "Run's error", d.Run(t.Context()), nil)
 		equal(t, "dead letters", dead, 300)
 	})

@@ -43,7 +43,7 @@ func Example() {
 	bill := deliver.Handler(func(_ context.Context, m weir.Message) error {
 		return charge(m.Key, m.Body)
 	})
-	delivery, err := deliver.New(reader, bill, deliver.Config{Order: deliver.ByKey})
+	delivery, err := deliver.Open(reader, bill, deliver.Config{Order: deliver.ByKey})
 	if err != nil {
 		log.Panic(err)
 	}

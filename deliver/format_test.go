@@ -68,7 +68,7 @@ func TestRecordsOfAnotherFormatAreRefused(t *testing.T) {
 		must(log.Append(t.Context(), weir.BatchOf(weir.Message{Headers: []weir.Header{header}, Body: []byte{2}})))
 		equal(t, "Close's error", log.Close(), nil)
 		const refusal = "the records are not as this release writes them"
-		_, err := deliver.New(newSource(), discard, deliver.Config{ParkDir: dir})
+		_, err := deliver.Open(newSource(), discard, deliver.Config{ParkDir: dir})
 		equal(t, "as parked messages", fmt.Sprint(err), "parked messages in "+dir+": "+refusal)
 		_, err = deliver.OpenDedup(discard, deliver.DedupConfig{Dir: dir})
 		equal(t, "as event ids", fmt.Sprint(err), "event ids in "+dir+": "+refusal)

@@ -19,7 +19,7 @@ func TestAKeyedMessageDoesNotPinWhatItWasFetchedIn(t *testing.T) {
 	src.runs <- weir.Run{Messages: []weir.Message{{Key: fetched[:3], Body: fetched[3:]}}}
 	close(src.runs)
 	dst := &recorder{}
-	equal(t, "Run's error", must(deliver.New(src, dst, deliver.Config{Order: deliver.ByKey})).Run(t.Context()), nil)
+	equal(t, "Run's error", must(deliver.Open(src, dst, deliver.Config{Order: deliver.ByKey})).Run(t.Context()), nil)
 	clear(fetched)
 	equal(t, "key and body", fmt.Sprintf("%s %s", dst.written[0].Key, dst.written[0].Body), "key body")
 }
@@ -137,7 +137,7 @@ func TestARunOutlastsItsSourceWhileMessagesAreParked(t *testing.T) {
 		src.feedKeys("ca")
 		close(src.runs)
 		time.AfterFunc(time.Minute, func() { dst.set(nil) })
-		equal(t, "Run's error", must(deliver.New(src, dst, keyed(t))).Run(t.Context()), nil)
+		equal(t, "Run's error", must(deliver.Open(src, dst, keyed(t))).Run(t.Context()), nil)
 		equal(t, "written", dst.count(t), 2)
 	})
 }
@@ -149,7 +149,7 @@ func TestLettersWithNoIDAreNotTakenForEachOther(t *testing.T) {
 		src.runs <- weir.Run{Lease: weir.Lease{Partition: partition}, Messages: []weir.Message{{Key: []byte("x")}}}
 	}
 	close(src.runs)
-	d := must(deliver.New(src, &recorder{judge: failKeys("x", weir.Reject(nil))}, deliver.Config{DeadLetters: dead}))
+	d := must(deliver.Open(src, &recorder{judge: failKeys("x", weir.Reject(nil))}, deliver.Config{DeadLetters: dead}))
 	equal(t, "Run's error", d.Run(t.Context()), nil)
 	equal(t, "letters", dead.Stats().Next, 2)
 }

@@ -145,7 +145,7 @@ func must[T any](value T, err error) T {
 
 // start runs a delivery until stop, which returns Run's error.
 func start(t *testing.T, src weir.Source, dst weir.Sink, cfg deliver.Config) (d *deliver.Delivery, stop func() error) {
-	d = must(deliver.New(src, dst, cfg))
+	d = must(deliver.Open(src, dst, cfg))
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error, 1)
 	go func() { result <- d.Run(ctx) }()

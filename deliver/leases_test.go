@@ -58,7 +58,7 @@ func TestAFailingCommitEndsWithItsLease(t *testing.T) {
 func TestWhatCouldNotBeCommittedStaysInFlight(t *testing.T) {
 	src := newSource()
 	src.feedKeys("ab")
-	d := must(deliver.New(hookedSource{src, func(weir.Progress) error { return weir.ErrClosed }}, discard, deliver.Config{}))
+	d := must(deliver.Open(hookedSource{src, func(weir.Progress) error { return weir.ErrClosed }}, discard, deliver.Config{}))
 	equal(t, "stopped as closed", errors.Is(d.Run(t.Context()), weir.ErrClosed), true)
 	equal(t, "in flight", d.Stats().InFlight.Count, 2)
 	equal(t, "a second Run", fmt.Sprint(d.Run(t.Context())), "deliver: Run was called twice")

@@ -127,7 +127,7 @@ func TestAParkedMessageStaysIfItsLetterHasNowhereToGo(t *testing.T) {
 		parkKey(t, src, cfg, 1)
 		equal(t, "Close's error", dead.Close(), nil)
 		cfg.DeadLetters = dead
-		err := must(deliver.New(src, &recorder{judge: failKeys("c", weir.Reject(nil))}, cfg)).Run(t.Context())
+		err := must(deliver.Open(src, &recorder{judge: failKeys("c", weir.Reject(nil))}, cfg)).Run(t.Context())
 		equal(t, "stopped as closed", errors.Is(err, weir.ErrClosed), true)
 		equal(t, "parked on disk", must(deliver.ReadParked(cfg.ParkDir)).Parked.Count, 1)
 	})

@@ -236,6 +236,6 @@ func TestASeekPastTheBacklogLeavesNoLoanBehind(t *testing.T) {
 }
 
 func TestAPoolNeedsAReader(t *testing.T) {
-	_, err := deliver.New(newSource(), new(recorder), pooled())
+	_, err := deliver.Open(newSource(), new(recorder), pooled())
 	equal(t, "error", err.Error(), "deliver: Pool needs a source that is a weir.Reader")
 }

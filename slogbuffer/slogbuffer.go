@@ -57,7 +57,7 @@ func New(sink weir.Sink, cfg Config) (*Handler, error) {
 	if p.records, err = newRecords(cfg); err != nil {
 		return nil, err
 	}
-	if p.delivery, err = deliver.New(p.records, sink, cfg.delivery(p.reject)); err != nil {
+	if p.delivery, err = deliver.Open(p.records, sink, cfg.delivery(p.reject)); err != nil {
 		return nil, err
 	}
 	ctx, abandon := context.WithCancel(context.WithValue(context.Background(), writingFor{p}, true))

@@ -253,7 +253,7 @@ func TestForwardingUnderEveryFault(t *testing.T) {
 
 			p := Must(s.client(wire.ClientConfig{WindowBytes: 8 << 10}).Producer("s", 0))
 			cfg := deliver.Config{Order: order, Batch: weir.Size{Count: 20}, Timeout: 500 * time.Millisecond, DeadLetters: dead, ParkDir: t.TempDir()}
-			d := Must(deliver.New(Must(edge.Reader("core")), p, cfg))
+			d := Must(deliver.Open(Must(edge.Reader("core")), p, cfg))
 			ctx, stop := context.WithCancel(t.Context())
 			ended := make(chan error)
 			go func() { ended <- d.Run(ctx) }()

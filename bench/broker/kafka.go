@@ -90,7 +90,7 @@ func throughWeir(order deliver.Order) consumer {
 			return err
 		}
 		defer source.Close()
-		delivery, err := deliver.New(source, deliver.Handler(func(_ context.Context, m weir.Message) error {
+		delivery, err := deliver.Open(source, deliver.Handler(func(_ context.Context, m weir.Message) error {
 			handle(m.ID.Partition, m.Key, int64(m.Offset))
 			return nil
 		}), deliver.Config{Order: order})

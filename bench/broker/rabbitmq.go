@@ -132,7 +132,7 @@ func drainThroughWeir(ctx context.Context, url, queue string, handle func([]byte
 		return err
 	}
 	defer source.Close()
-	delivery, err := deliver.New(source, deliver.Handler(func(_ context.Context, m weir.Message) error {
+	delivery, err := deliver.Open(source, deliver.Handler(func(_ context.Context, m weir.Message) error {
 		handle(m.Body)
 		return nil
 	}), deliver.Config{})

@@ -108,7 +108,7 @@ func relayChanges(ctx context.Context, dir, databaseURL, redisURL string) (stop 
 	if err := errors.Join(badFeed, badSink); err != nil {
 		return nil, err
 	}
-	delivery, err := deliver.New(feed, sink, deliver.Config{})
+	delivery, err := deliver.Open(feed, sink, deliver.Config{})
 	if err != nil {
 		return nil, err
 	}

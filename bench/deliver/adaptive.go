@@ -98,7 +98,7 @@ func adaptiveRate(ctx context.Context, phase time.Duration, quick bool) (float64
 	api, length := &limitedAPI{check: &orderCheck{}}, phase*time.Duration(len(capacities))
 	api.capacity.Store(capacities[0])
 	err := serve(api, func(sink weir.Sink) error {
-		d, err := deliver.New(&endless{}, sink, deliver.Config{Order: deliver.ByKey, Batch: weir.Size{Count: perRequest}})
+		d, err := deliver.Open(&endless{}, sink, deliver.Config{Order: deliver.ByKey, Batch: weir.Size{Count: perRequest}})
 		if err != nil {
 			return err
 		}

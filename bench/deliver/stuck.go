@@ -103,7 +103,7 @@ func otherKeysRate(events int, stuck bool) rig.Trial {
 			hot   = events / hotEvery
 			began = time.Now()
 		)
-		d, err := deliver.New(reader, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
+		d, err := deliver.Open(reader, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
 			time.Sleep(time.Millisecond)
 			for i := range msgs {
 				if stuck && keyOf(msgs[i].Body) == hotKey {

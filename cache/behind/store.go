@@ -52,7 +52,7 @@ func open[K comparable, V any](cfg Config[K, V]) (_ *Store[K, V], err error) {
 		backlog: newBacklog[K](cfg.MaxBytes, cfg.Linger), stopped: make(chan struct{}),
 	}
 	s.close = sync.OnceValue(s.shutDown)
-	if s.delivery, err = deliver.New(s.backlog, weir.SinkFunc(s.flush), deliver.Config{
+	if s.delivery, err = deliver.Open(s.backlog, weir.SinkFunc(s.flush), deliver.Config{
 		Order: deliver.AnyOrder, Batch: weir.Size{Count: cfg.MaxBatch}, Concurrency: cfg.Concurrency, Timeout: cfg.Timeout,
 		DeadLetters: deliver.DeadLetterFunc(s.reject),
 		RejectRun:   100, // A database that rejects everything must not undo every write.

@@ -29,7 +29,7 @@ func ExampleSource() {
 	}
 	defer dead.Close()
 
-	delivery, err := deliver.New(source, deliver.Handler(bill), deliver.Config{Order: deliver.ByKey, DeadLetters: dead.DeadLetters()})
+	delivery, err := deliver.Open(source, deliver.Handler(bill), deliver.Config{Order: deliver.ByKey, DeadLetters: dead.DeadLetters()})
 	if err != nil {
 		log.Panic(err)
 	}
@@ -65,7 +65,7 @@ func ExampleQueue() {
 		log.Panic(err)
 	}
 	defer queue.Close()
-	delivery, err := deliver.New(queue, deliver.Handler(bill), deliver.Config{Order: deliver.AnyOrder, DeadLetters: dead.DeadLetters()})
+	delivery, err := deliver.Open(queue, deliver.Handler(bill), deliver.Config{Order: deliver.AnyOrder, DeadLetters: dead.DeadLetters()})
 	if err != nil {
 		log.Panic(err)
 	}

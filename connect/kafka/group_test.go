@@ -151,7 +151,7 @@ func runMember(broker, topic string) {
 		}
 		return nil
 	})
-	panic(Must(deliver.New(source, sink, deliver.Config{Batch: weir.Size{Count: 1}, Timeout: time.Hour})).Run(context.Background()))
+	panic(Must(deliver.Open(source, sink, deliver.Config{Batch: weir.Size{Count: 1}, Timeout: time.Hour})).Run(context.Background()))
 }
 
 func TestFrozenMemberStartsNoWriteWhenItThaws(t *testing.T) {

@@ -177,7 +177,7 @@ func fetchFailure(t testing.TB, source weir.Source) error {
 
 // startDelivery runs a delivery until stop is called, or the test ends.
 func startDelivery(t testing.TB, source weir.Source, sink weir.Sink, cfg deliver.Config) (stop func()) {
-	return Background(t, Must(deliver.New(source, sink, cfg)).Run)
+	return Background(t, Must(deliver.Open(source, sink, cfg)).Run)
 }
 
 // A tally is a handler that counts how often it is given each offset of each partition.

@@ -273,7 +273,7 @@ func TestRejectionsGoToATopicOrStopTheRun(t *testing.T) {
 		return nil
 	})
 	first := s.source(longSession)
-	Contains(t, fmt.Sprint(Must(deliver.New(first, refuse, deliver.Config{})).Run(patiently(t))), "unlucky")
+	Contains(t, fmt.Sprint(Must(deliver.Open(first, refuse, deliver.Config{})).Run(patiently(t))), "unlucky")
 	first.Close()
 	Equal(t, "committed", s.commitOf(0).At, 4)
 

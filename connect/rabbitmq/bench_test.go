@@ -49,7 +49,7 @@ func BenchmarkTrip(b *testing.B) {
 			defer source.Close()
 			var left sync.WaitGroup
 			left.Add(c.count)
-			defer Background(b, Must(deliver.New(source, deliver.Handler(func(context.Context, weir.Message) error {
+			defer Background(b, Must(deliver.Open(source, deliver.Handler(func(context.Context, weir.Message) error {
 				left.Done()
 				return nil
 			}), deliver.Config{Order: deliver.ByKey})).Run)()
@@ -134,7 +134,7 @@ func weirTrip(b *testing.B, consume bool) {
 		source := Must(rabbitmq.NewSource(rabbitmq.SourceConfig{URL: shared.URL, Queue: queue, Dir: b.TempDir()}))
 		defer source.Close()
 		left.Add(tripCount)
-		defer Background(b, Must(deliver.New(source, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
+		defer Background(b, Must(deliver.Open(source, weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
 			left.Add(-len(msgs))
 			return nil
 		}), deliver.Config{})).Run)()

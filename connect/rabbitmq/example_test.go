@@ -26,7 +26,7 @@ func ExampleSource() {
 	}
 	defer source.Close()
 
-	delivery, err := deliver.New(source, deliver.Handler(bill), deliver.Config{})
+	delivery, err := deliver.Open(source, deliver.Handler(bill), deliver.Config{})
 	if err != nil {
 		log.Panic(err)
 	}
@@ -53,7 +53,7 @@ func ExampleSource_Retry() {
 	if err != nil {
 		log.Panic(err)
 	}
-	delivery, err := deliver.New(source, handle, deliver.Config{Order: deliver.AnyOrder, DeadLetters: dead.DeadLetters()})
+	delivery, err := deliver.Open(source, handle, deliver.Config{Order: deliver.AnyOrder, DeadLetters: dead.DeadLetters()})
 	if err != nil {
 		log.Panic(err)
 	}

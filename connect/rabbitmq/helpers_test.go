@@ -231,7 +231,7 @@ func (f *fixture) awaitAcked(s *rabbitmq.Source, n int) {
 // deliver runs a delivery until stop is called or the test ends.
 func (f *fixture) deliver(source weir.Source, sink weir.Sink, cfg deliver.Config) (stop func()) {
 	cfg.Backoff = limit.Backoff{Initial: 10 * time.Millisecond, Max: 200 * time.Millisecond}
-	d := Must(deliver.New(source, sink, cfg))
+	d := Must(deliver.Open(source, sink, cfg))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {

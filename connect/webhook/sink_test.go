@@ -97,7 +97,7 @@ func TestObjectsThatWereNotSentAreNotGivenUpOn(t *testing.T) {
 	r := recorder{answer: func(w http.ResponseWriter, req request) { w.WriteHeader(Must(strconv.Atoi(req.body))) }}
 	sink := serve(t, plain, r.handle).sink(t, webhook.Config{Format: webhook.Object})
 	source := backlog(messages("400", "200", "500", "201"))
-	d := Must(deliver.New(&source, sink, deliver.Config{AtMostOnce: true}))
+	d := Must(deliver.Open(&source, sink, deliver.Config{AtMostOnce: true}))
 	Equal(t, "Run's error", d.Run(t.Context()), nil)
 	SameList(t, "requests", r.bodies(), []string{"400", "200", "500", "201"})
 }

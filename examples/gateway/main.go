@@ -96,7 +96,7 @@ func forward(ctx context.Context, name string, buffer, dead weir.Buffer, client 
 	if err != nil {
 		return err
 	}
-	delivery, err := deliver.New(reader, producer, deliver.Config{
+	delivery, err := deliver.Open(reader, producer, deliver.Config{
 		Name:        name,
 		DeadLetters: dead,
 		Batch:       weir.Size{Bytes: 64 << 10}, // A write must cross the link within its timeout.

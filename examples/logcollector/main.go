@@ -63,7 +63,7 @@ func run(ctx context.Context, listen, dir, databaseURL string) error {
 	if err != nil {
 		return err
 	}
-	delivery, err := deliver.New(reader, table, deliver.Config{DeadLetters: dead})
+	delivery, err := deliver.Open(reader, table, deliver.Config{DeadLetters: dead})
 	if err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ func run(ctx context.Context, dir, brokerURL, databaseURL string) error {
 	if err != nil {
 		return err
 	}
-	delivery, err := deliver.New(queue, warehouse, deliver.Config{DeadLetters: dead})
+	delivery, err := deliver.Open(queue, warehouse, deliver.Config{DeadLetters: dead})
 	if err != nil {
 		return err
 	}

@@ -63,7 +63,7 @@ func run(ctx context.Context, listen, databaseURL string) error {
 	if err != nil {
 		return err
 	}
-	delivery, err := deliver.New(feed, invalidate, deliver.Config{})
+	delivery, err := deliver.Open(feed, invalidate, deliver.Config{})
 	if err != nil {
 		return err
 	}

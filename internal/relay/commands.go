@@ -127,7 +127,7 @@ func (r rejectedAgain) Append(ctx context.Context, batch weir.Batch) (weir.Recei
 // redeliver runs until the source ends, or the sink has taken nothing for a while.
 func (k *sink) redeliver(ctx context.Context, source weir.Source) (deliver.Counts, error) {
 	const patience = 10 * time.Second
-	d, err := deliver.New(source, k.destination, deliver.Config{
+	d, err := deliver.Open(source, k.destination, deliver.Config{
 		Window: weir.Size{Count: 3000, Bytes: 1 << 20}, Batch: k.settings.Batch, Rate: k.settings.Rate, Timeout: k.settings.Timeout,
 		Grace: k.settings.Grace, MaxAttempts: k.settings.MaxAttempts, AtMostOnce: k.settings.AtMostOnce,
 		Name: k.name, DeadLetters: rejectedAgain{k.dead}, RejectRun: -1,

@@ -27,7 +27,7 @@ func TestADefaultSinkThatStallsAloneHoldsUpNoOther(t *testing.T) {
 			run := func(name string, outcome error) uint64 {
 				var cfg deliver.Config
 				memory.allot(&cfg, config.Stream{})
-				d := Must(deliver.New(Must(log.Reader(name)), weir.SinkFunc(func(context.Context, []weir.Message) error { return outcome }), cfg))
+				d := Must(deliver.Open(Must(log.Reader(name)), weir.SinkFunc(func(context.Context, []weir.Message) error { return outcome }), cfg))
 				running.Go(func() { _ = d.Run(ctx) })
 				time.Sleep(time.Second)
 				return d.Stats().Delivered

@@ -67,7 +67,7 @@ func (r *Relay) connect(s *stream, k *sink, stream config.Stream, cfg config.Sin
 	r.memory.allot(&d, stream)
 	s.buffer.suit(&d)
 	k.settings = d
-	if k.delivery, err = deliver.New(k.reader, k.destination, d); err != nil {
+	if k.delivery, err = deliver.Open(k.reader, k.destination, d); err != nil {
 		return err
 	}
 	// The last run may have ended between dealing with a letter and releasing its key.

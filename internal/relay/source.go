@@ -32,7 +32,7 @@ func newSource(s *stream, from origin, window weir.Size) (*source, error) {
 }
 
 func feed(from weir.Source, take weir.SinkFunc, rejected weir.Appender, window weir.Size) (*deliver.Delivery, error) {
-	return deliver.New(from, take, deliver.Config{
+	return deliver.Open(from, take, deliver.Config{
 		Window: window, Grace: 2 * time.Second, DeadLetters: rejected,
 		RejectRun: -1, // A buffer rejects only what can never fit.
 	})

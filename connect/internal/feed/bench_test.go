@@ -31,7 +31,7 @@ func (f *fixture) consume(n int, take func(weir.Message)) {
 		}
 		return nil
 	})
-	Equal(f.t, "Run", Must(deliver.New(source, sink, deliver.Config{})).Run(ctx), nil)
+	Equal(f.t, "Run", Must(deliver.Open(source, sink, deliver.Config{})).Run(ctx), nil)
 }
 
 // BenchmarkBacklog reads one transaction of b.N rows. Give it -benchtime Nx.

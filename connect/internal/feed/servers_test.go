@@ -442,7 +442,7 @@ func mirror(t *testing.T, f *fixture) {
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		running.Go(func() {
-			if err := Must(deliver.New(source, sink, deliver.Config{Order: deliver.ByKey})).Run(ctx); err != nil {
+			if err := Must(deliver.Open(source, sink, deliver.Config{Order: deliver.ByKey})).Run(ctx); err != nil {
 				t.Error(err)
 			}
 		})

@@ -35,7 +35,7 @@ func Example() {
 		}
 		return nil
 	})
-	delivery, err := deliver.New(feed, show, deliver.Config{})
+	delivery, err := deliver.Open(feed, show, deliver.Config{})
 	if err != nil {
 		log.Panic(err)
 	}
