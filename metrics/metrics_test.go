@@ -110,7 +110,7 @@ func TestNamesAndLabels(t *testing.T) {
 func TestItCompilesNoDriver(t *testing.T) {
 	const format = "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}"
 	for module := range strings.FieldsSeq(string(Must(exec.Command("go", "list", "-deps", "-f", format, ".").Output()))) {
-		Contains(t, "github.com/cespare/xxhash/v2 github.com/go-json-experiment/json github.com/gofrs/flock golang.org/x/sys", module)
+		Contains(t, "github.com/cespare/xxhash/v2 github.com/go-json-experiment/json github.com/gofrs/flock golang.org/x/sync golang.org/x/sys", module)
 	}
 }
 
