@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/recall"
 )
 
 // defaultBatchBytes is a broker's own default for max.message.bytes.
@@ -76,11 +77,13 @@ func produce(ctx context.Context, client *kgo.Client, topic string, msgs []weir.
 }
 
 // A link remembers why the last connection failed. A client retries in silence,
-// and by itself says only that time ran out.
+// and by itself says only that time ran out. It also has each connection recall what it has not sent.
 type link struct{ failure atomic.Pointer[error] }
 
-func (l *link) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	l.failure.Store(&err)
+func (l *link) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, conn net.Conn, err error) {
+	if l.failure.Store(&err); err == nil {
+		recall.AtClose(conn)
+	}
 }
 
 func (l *link) explain(err error) error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/connect/internal/recall"
 	"github.com/weirflow/weir/internal/await"
 )
 
@@ -171,7 +172,10 @@ func (s *Sink) connected(ctx context.Context) (*publisher, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
-	conn, err := s.broker.connect(ctx, "weir sink "+s.cfg.Queue+s.cfg.Exchange, func(_ context.Context, c *connection) error { return s.declare(c) })
+	conn, err := s.broker.connect(ctx, "weir sink "+s.cfg.Queue+s.cfg.Exchange, func(_ context.Context, c *connection) error {
+		recall.AtClose(c.socket.Conn)
+		return s.declare(c)
+	})
 	if err != nil {
 		return nil, err
 	}

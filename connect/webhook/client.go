@@ -1,10 +1,13 @@
 package webhook
 
 import (
+	"context"
 	"crypto/tls"
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/weirflow/weir/connect/internal/recall"
 )
 
 const (
@@ -19,13 +22,19 @@ const (
 	keyHeader = "idempotency-key"
 )
 
+// dial has a timeout of its own, since a connection that is being made outlives the write that asked for it.
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, address)
+	recall.AtClose(conn)
+	return conn, err
+}
+
 func newClient(config *tls.Config) *http.Client {
 	return &http.Client{
 		CheckRedirect: checkRedirect,
 		Transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment,
-			// A connection that is being made outlives the write that asked for it.
-			DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         dial,
 			TLSHandshakeTimeout: 30 * time.Second,
 			TLSClientConfig:     config.Clone(),
 

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
@@ -129,13 +131,13 @@ func (p *proxy) forward(to, from net.Conn, pass func([]byte) []byte) {
 		if err != nil {
 			return
 		}
-		if data := pass(buffer[:n]); data == nil || !p.write(to, data) {
+		if data := pass(buffer[:n]); data == nil || !p.write(to, from, data) {
 			return
 		}
 	}
 }
 
-func (p *proxy) write(to net.Conn, data []byte) (ok bool) {
+func (p *proxy) write(to, from net.Conn, data []byte) (ok bool) {
 	for len(data) > 0 {
 		n := len(data)
 		switch s := p.now(); s.kind {
@@ -150,12 +152,25 @@ func (p *proxy) write(to net.Conn, data []byte) (ok bool) {
 				return false
 			}
 		}
+		if wasReset(from) {
+			return false
+		}
 		if _, err := to.Write(data[:n]); err != nil {
 			return false
 		}
 		data = data[n:]
 	}
 	return true
+}
+
+// wasReset tells that a sender has thrown away what it had yet to send. What a slow link holds
+// up is really still with its sender, so the proxy drops that too. After a plain close it goes on.
+func wasReset(conn net.Conn) (reset bool) {
+	_ = Must(conn.(*net.TCPConn).SyscallConn()).Control(func(fd uintptr) {
+		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		reset = err == nil && info.State == unix.BPF_TCP_CLOSE
+	})
+	return reset
 }
 
 func asKafkaWrites(address string) []byte {

@@ -1,0 +1,20 @@
+// Package recall keeps a write that was abandoned from landing after its retry.
+//
+// A kernel goes on sending what a socket holds after it is closed, even by the death of
+// its process. On a slow link that can outlast a restart, and put old messages after new.
+package recall
+
+import (
+	"crypto/tls"
+	"net"
+)
+
+// AtClose has what conn has yet to send thrown away when it closes.
+func AtClose(conn net.Conn) {
+	switch conn := conn.(type) {
+	case *tls.Conn:
+		AtClose(conn.NetConn())
+	case *net.TCPConn:
+		_ = conn.SetLinger(0) // It fails only if the connection is gone already.
+	}
+}
