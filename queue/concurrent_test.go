@@ -105,6 +105,23 @@ func record(t *testing.T, cfg queue.Config[item], seed uint64) (history []porcup
 	return history
 }
 
+// blur makes the items that nobody took alike, as far as cfg allows. The
+// checker would otherwise try every order of them, and none makes a difference.
+func blur(history []porcupine.Operation, cfg queue.Config[item]) {
+	taken := make(map[item]bool)
+	for _, op := range history {
+		taken[op.Output.(answer).item] = true
+	}
+	for i, op := range history {
+		if c := op.Input.(call); !taken[c.item] {
+			if c.item.id = -1; cfg.Size == nil {
+				c.item.size = 0
+			}
+			history[i].Input = c
+		}
+	}
+}
+
 func TestLinearizable(t *testing.T) {
 	for name, cfg := range map[string]queue.Config[item]{
 		"block":       {Capacity: 2},
@@ -121,9 +138,16 @@ func TestLinearizable(t *testing.T) {
 					a, b := x.(model), y.(model)
 					return a.closed == b.closed && a.overflows == b.overflows && slices.Equal(a.items, b.items)
 				},
+				Hash: func(state any) (sum uint64) { // Without it, each state is compared with all the others.
+					for _, it := range state.(model).items {
+						sum = sum*1009 + uint64(it.id)
+					}
+					return sum
+				},
 			}
 			for seed := range uint64(300) {
-				if history := record(t, cfg, seed); !porcupine.CheckOperations(spec, history) {
+				history := record(t, cfg, seed)
+				if blur(history, cfg); !porcupine.CheckOperations(spec, history) {
 					t.Fatalf("seed %d is not linearizable: %+v", seed, history)
 				}
 			}
