@@ -49,14 +49,12 @@ func TestBlockWaitsForTheSlowestReader(t *testing.T) {
 		time.Sleep(2*time.Hour + tidyEvery/2)
 		equal(t, "end while the slow reader stands still", j.Stats().Next, full.Next)
 
-		for read := uint64(0); read < full.Next; {
-			run := must(slow.Fetch(t.Context(), everything))
-			checkRange(t, run.Messages, read, read+uint64(len(run.Messages)))
-			read += uint64(len(run.Messages))
-			commit(t, slow, run)
+		var read []weir.Message
+		for end := full.Next + 601; uint64(len(read)) < end; {
+			read = append(read, drain(t, j, slow)...)
 		}
+		checkRange(t, read, 0, full.Next+601)
 		synctest.Wait()
-		checkRange(t, drain(t, j, slow), full.Next, full.Next+601)
 		equal(t, "blocked", j.Stats().Blocked, nil)
 	})
 }
