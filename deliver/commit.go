@@ -71,8 +71,10 @@ func (d *Delivery) commitInAdvance(lease weir.Lease, next uint64) (ok bool) {
 func (d *Delivery) commit(progress weir.Progress) (ok bool) {
 	if d.cfg.AtMostOnce {
 		// The fetching job commits too, and a report of duplicates must not take that back.
-		d.advancing <- struct{}{}
-		defer func() { <-d.advancing }()
+		if d.advancing.Take(d.finishing) != nil {
+			return false
+		}
+		defer d.advancing.Release()
 		d.mu.Lock()
 		if p := d.partition(progress.Lease.Partition); len(progress.Duplicates) == 0 {
 			p.advanced = progress

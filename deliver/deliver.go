@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A Delivery is the path from one source to one sink.
@@ -40,7 +41,7 @@ type Delivery struct {
 	running, finishing context.Context
 	stop               context.CancelCauseFunc
 	jobs               sync.WaitGroup
-	advancing          chan struct{} // held for a commit under AtMostOnce
+	advancing          await.Turn // held for a commit under AtMostOnce
 
 	mu         sync.Mutex
 	timer      *time.Timer // calls advance
@@ -72,7 +73,7 @@ func Open(source weir.Source, sink weir.Sink, cfg Config) (*Delivery, error) {
 		return nil, err
 	}
 	d := &Delivery{
-		source: source, sink: sink, cfg: cfg, advancing: make(chan struct{}, 1),
+		source: source, sink: sink, cfg: cfg, advancing: make(await.Turn, 1),
 		partitions: map[int32]*partition{}, writes: map[*write]struct{}{},
 		window: newWindow(cfg), lanes: newSchedule(), stores: newStores(),
 	}

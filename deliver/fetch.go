@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A window measures the messages that are in memory or not yet committed.
@@ -15,26 +16,19 @@ type window struct {
 	limit, used weir.Size
 	// settled is the part of used that the next commit frees.
 	settled weir.Size
-	freed   chan struct{}
+	// freed has the fetching job look again for room.
+	freed await.Nudge
 	loan
 }
 
 func newWindow(cfg Config) window {
-	return window{limit: cfg.Window, freed: make(chan struct{}, 1), loan: loan{pool: cfg.Pool, reserve: costOf(cfg.Reserve)}}
+	return window{limit: cfg.Window, freed: await.NewNudge(), loan: loan{pool: cfg.Pool, reserve: costOf(cfg.Reserve)}}
 }
 
 func (w *window) free(size weir.Size) {
 	w.used = w.used.Sub(size)
 	w.repay(w.used)
-	w.wake()
-}
-
-// wake has the fetching job look again for room.
-func (w *window) wake() {
-	select {
-	case w.freed <- struct{}{}:
-	default:
-	}
+	w.freed.Send()
 }
 
 // room returns how much may be fetched, unless it is too little to be worth it.
@@ -115,10 +109,7 @@ func (d *Delivery) awaitRoom() (weir.Size, error) {
 			return room, nil
 		}
 		paused = d.cfg.Pool.pause()
-		select {
-		case <-d.window.freed:
-		case <-d.running.Done():
-		}
+		_ = d.window.freed.Wait(d.running) // The loop's condition has it.
 	}
 	return weir.Size{}, d.running.Err()
 }

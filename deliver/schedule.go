@@ -131,7 +131,7 @@ func (d *Delivery) retire(l *lane) {
 	delete(l.partition.lanes, l.id)
 	if len(d.lanes.inherited) > 0 {
 		delete(d.lanes.inherited, l)
-		d.window.wake()
+		d.window.freed.Send()
 	}
 }
 

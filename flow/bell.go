@@ -10,10 +10,10 @@ import (
 // Whoever changes the condition rings, which costs one load if nobody sleeps.
 type bell struct {
 	armed atomic.Bool
-	rung  chan struct{}
+	rung  await.Nudge
 }
 
-func newBell() bell { return bell{rung: make(chan struct{}, 1)} }
+func newBell() bell { return bell{rung: await.NewNudge()} }
 
 func (b *bell) ring() {
 	if b.armed.Load() {
@@ -23,10 +23,7 @@ func (b *bell) ring() {
 
 func (b *bell) wake() {
 	b.armed.Store(false)
-	select {
-	case b.rung <- struct{}{}:
-	default:
-	}
+	b.rung.Send()
 }
 
 // wait reports whether ready came true before stop was closed.

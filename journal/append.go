@@ -109,7 +109,7 @@ func (j *Journal) submit(ctx context.Context, appends ...*pending) {
 		case <-ctx.Done():
 			if p.claim() {
 				p.finish(weir.Receipt{}, j.gaveUp(context.Cause(ctx)))
-				j.wakeCommitter() // Those behind it may fit.
+				j.wake.Send() // Those behind it may fit.
 			}
 			<-p.done
 		}
@@ -126,7 +126,7 @@ func (j *Journal) arrive(p *pending) {
 	j.sizes.Add(&p.gauge.sizes)
 	gauges.Put(p.gauge)
 	if j.quorum == 0 {
-		j.wakeCommitter()
+		j.wake.Send()
 	} else if len(j.arrivals) == j.quorum {
 		j.quorate <- struct{}{}
 	}

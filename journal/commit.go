@@ -86,7 +86,7 @@ func (j *Journal) run() {
 		if len(j.group.appends) > 0 {
 			j.commitGroup()
 			if len(j.waiting) > 0 {
-				j.wakeCommitter()
+				j.wake.Send()
 			}
 		}
 	}
@@ -165,7 +165,7 @@ func (j *Journal) publish(now int64) (behind int) {
 		j.head.Checkpoint = w.synced
 	}
 	j.block(nil)
-	j.notifyReaders()
+	j.changed.Raise()
 	return len(j.arrivals)
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/internal/disk"
 )
 
@@ -38,7 +39,7 @@ type Journal struct {
 	lock        io.Closer
 	repairs
 
-	wake    chan struct{}
+	wake    await.Nudge   // the committer
 	quorate chan struct{} // has a value once the quorum has arrived
 	closing chan struct{}
 	stopped chan struct{}
@@ -60,7 +61,7 @@ type Journal struct {
 	sizes    weir.Histogram
 	capacity int64 // as the disk allowed when last looked at; zero before that
 	readers  map[string]*place
-	changed  chan struct{} // closed when readers should look again; nil if none waits
+	changed  await.Signal // has readers look again
 }
 
 var _ weir.Buffer = (*Journal)(nil)
@@ -120,7 +121,7 @@ func open(fsys disk.FS, dir string, cfg Config) (_ *Journal, err error) {
 
 	j := &Journal{
 		fs: fsys, dir: dir, cfg: cfg, segmentSize: cfg.segmentSize(space), lock: lock,
-		wake: make(chan struct{}, 1), quorate: make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{}),
+		wake: await.NewNudge(), quorate: make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{}),
 		readers: map[string]*place{},
 	}
 	j.producers = producers{fs: fsys, dir: dir, limit: ProducerLimit}
@@ -141,7 +142,7 @@ func (j *Journal) shutDown() error {
 	defer j.registry.Unlock()
 	j.mu.Lock()
 	j.closed = true
-	j.notifyReaders()
+	j.changed.Raise()
 	j.mu.Unlock()
 
 	close(j.closing)
@@ -159,19 +160,4 @@ func (j *Journal) closeFiles() error {
 		j.headCell.file.Close()
 	}
 	return j.lock.Close()
-}
-
-func (j *Journal) wakeCommitter() {
-	select {
-	case j.wake <- struct{}{}:
-	default:
-	}
-}
-
-// notifyReaders needs mu.
-func (j *Journal) notifyReaders() {
-	if j.changed != nil {
-		close(j.changed)
-		j.changed = nil
-	}
 }

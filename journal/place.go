@@ -151,7 +151,7 @@ func (j *Journal) Forget(name string) error {
 	}
 	p.closeFile()
 	j.dropPlace(name)
-	j.wakeCommitter()
+	j.wake.Send()
 	if err := j.fs.Remove(j.placePath(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

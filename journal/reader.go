@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // reader is an open named reader. A journal has the one partition 0.
@@ -51,21 +52,7 @@ func (r *reader) await(ctx context.Context) (segment, uint64, weir.Lease, error)
 		if p.passGone(j.head.First, j.lost); p.fetched < j.head.Synced.Offset {
 			return j.segmentAt(p.fetched), p.fetched, p.lease(), nil
 		}
-		j.awaitChange(ctx)
-	}
-}
-
-// awaitChange releases mu while it waits.
-func (j *Journal) awaitChange(ctx context.Context) {
-	if j.changed == nil {
-		j.changed = make(chan struct{})
-	}
-	changed := j.changed
-	j.mu.Unlock()
-	defer j.mu.Lock()
-	select {
-	case <-changed:
-	case <-ctx.Done():
+		await.Unlocked(ctx, &j.mu, j.changed.Next())
 	}
 }
 
@@ -73,7 +60,7 @@ func (j *Journal) awaitChange(ctx context.Context) {
 func (j *Journal) Wait(ctx context.Context, offset uint64) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for ; offset >= j.head.Synced.Offset; j.awaitChange(ctx) {
+	for ; offset >= j.head.Synced.Offset; await.Unlocked(ctx, &j.mu, j.changed.Next()) {
 		if j.closed {
 			return weir.ErrClosed
 		}
@@ -138,7 +125,7 @@ func (r *reader) Commit(_ context.Context, progress weir.Progress) error {
 	defer j.mu.Unlock()
 	p.mark, p.hold, p.fetched = m, m.Next, max(p.fetched, m.Next)
 	p.gaps = slices.DeleteFunc(p.gaps, func(g gap) bool { return g.to <= m.Next })
-	j.wakeCommitter() // An append may be waiting for this room.
+	j.wake.Send() // An append may be waiting for this room.
 	return nil
 }
 
@@ -171,8 +158,8 @@ func (r *reader) SeekOffset(_ context.Context, partition int32, offset uint64) e
 	}
 	p.mark = m
 	p.restart()
-	j.notifyReaders()
-	j.wakeCommitter()
+	j.changed.Raise()
+	j.wake.Send()
 	return nil
 }
 
@@ -193,7 +180,7 @@ func (r *reader) Close() error {
 	if p.reader == r {
 		p.reader = nil
 		p.restart()
-		j.notifyReaders()
+		j.changed.Raise()
 	}
 	return nil
 }

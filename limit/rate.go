@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // RateConfig describes a [Rate]. Its unit is the caller's: events, bytes or
@@ -28,8 +30,8 @@ type Rate struct {
 	bucket  atomic.Pointer[bucket]
 	setting sync.Mutex // Held while the bucket is being replaced.
 
-	turn    chan struct{} // Held by the first waiter. Channels serve senders in order.
-	waiting atomic.Int64  // The weight of all waiters.
+	turn    await.Turn   // Held by the first waiter. Channels serve senders in order.
+	waiting atomic.Int64 // The weight of all waiters.
 }
 
 // NewRate returns a limiter whose bucket is full.
@@ -38,7 +40,7 @@ func NewRate(cfg RateConfig) (*Rate, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Rate{clock: newClock(), turn: make(chan struct{}, 1)}
+	r := &Rate{clock: newClock(), turn: make(await.Turn, 1)}
 	r.bucket.Store(b)
 	return r, nil
 }
@@ -96,11 +98,10 @@ func (r *Rate) Wait(ctx context.Context, n int) error {
 	arrived := r.clock.now()
 	r.waiting.Add(int64(n))
 	defer r.waiting.Add(-int64(n))
-	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
-	case <-ctx.Done():
+	if err := r.turn.Take(ctx); err != nil {
+		return err
 	}
+	defer r.turn.Release()
 	for ctx.Err() == nil {
 		b, wait := r.take(n, arrived)
 		if wait == 0 {

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // Admission describes a [Listener]. The zero value admits 10,000 connections from
@@ -55,7 +57,7 @@ type Listener struct {
 	link    *Link
 	cfg     Admission
 	crowded atomic.Int32
-	vacated chan struct{}
+	vacated await.Nudge
 	closed  chan struct{}
 	closing sync.Once
 
@@ -82,7 +84,7 @@ func (l *Link) Admit(inner net.Listener, cfg Admission) (*Listener, error) {
 		cfg.Weight = ByHistory
 	}
 	return &Listener{
-		Listener: inner, link: l, cfg: cfg, vacated: make(chan struct{}, 1), closed: make(chan struct{}),
+		Listener: inner, link: l, cfg: cfg, vacated: await.NewNudge(), closed: make(chan struct{}),
 		conns: map[*Conn]struct{}{}, open: map[netip.Addr]int{},
 	}, nil
 }
@@ -190,10 +192,7 @@ func (l *Listener) leave(c *Conn) {
 		delete(l.open, ip)
 	}
 	l.ledger.record(ip, l.link.now(), c.seat.disgraced.Load())
-	select {
-	case l.vacated <- struct{}{}:
-	default:
-	}
+	l.vacated.Send()
 }
 
 func (l *Listener) count(counter *uint64) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 var (
@@ -46,13 +47,13 @@ func (w *Writer) putInTurn(ctx context.Context, class Class, parts [][]byte, siz
 	place := line.join()
 	defer line.leave(place, w.Chunk())
 	if len(line.waiters) > 1 {
-		w.await(ctx, place)
+		await.Unlocked(ctx, &w.mu, place)
 	}
 	for paid := false; paid || ctx.Err() == nil; {
 		ticket, err := w.put(class, parts, size, paid)
 		switch paid = false; {
 		case errors.Is(err, ErrFull):
-			w.await(ctx, w.lanes[class.index()].changed.Next())
+			await.Unlocked(ctx, &w.mu, w.lanes[class.index()].changed.Next())
 		case errors.Is(err, errBudget):
 			w.mu.Unlock()
 			paid = budget.wait(ctx, w.done, size, tierOf(class))
@@ -62,16 +63,6 @@ func (w *Writer) putInTurn(ctx context.Context, class Class, parts [][]byte, siz
 		}
 	}
 	return Ticket{}, context.Cause(ctx)
-}
-
-// await lets go of mu until event is closed or ctx ends.
-func (w *Writer) await(ctx context.Context, event <-chan struct{}) {
-	w.mu.Unlock()
-	defer w.mu.Lock()
-	select {
-	case <-event:
-	case <-ctx.Done():
-	}
 }
 
 // TryWrite is [Writer.Write], except that it returns a [weir.BusyError] rather than

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // Watermarks warn a producer before a queue is full. They are in bytes if the
@@ -18,7 +19,7 @@ type Watermarks struct {
 type gauge struct {
 	Watermarks
 	high    bool
-	changed chan struct{} // Nil unless someone is watching.
+	changed await.Signal
 	meter   weir.PressureMeter
 }
 
@@ -35,10 +36,7 @@ func (g *gauge) flip() {
 	} else {
 		g.meter.Resume()
 	}
-	if g.changed != nil {
-		close(g.changed)
-		g.changed = nil
-	}
+	g.changed.Raise()
 }
 
 // level is what the watermarks measure.
@@ -63,10 +61,7 @@ func (q *Queue[T]) level() int {
 func (q *Queue[T]) Writable() (writable bool, changed <-chan struct{}) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.gauge.changed == nil {
-		q.gauge.changed = make(chan struct{})
-	}
-	return !q.gauge.high, q.gauge.changed
+	return !q.gauge.high, q.gauge.changed.Next()
 }
 
 // SetWatermarks moves the marks, and applies them at once to what is queued.

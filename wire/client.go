@@ -113,12 +113,12 @@ func (c *Client) Close() error {
 
 // Ping connects if need be, and returns the time of a round trip. It tries once.
 func (c *Client) Ping(ctx context.Context) (time.Duration, error) {
-	answered := newSignal()
+	answered := await.NewNudge()
 	ch, err := c.open(ctx, link.Urgent, func(f *frame) error {
 		if f.kind != kindPong {
 			return f.unexpected()
 		}
-		answered.raise()
+		answered.Send()
 		return nil
 	})
 	if err != nil {
@@ -127,7 +127,7 @@ func (c *Client) Ping(ctx context.Context) (time.Duration, error) {
 	defer ch.close()
 	start := time.Now()
 	ch.send(&frame{kind: kindPing})
-	if err := answered.wait(ch.ctx); err != nil {
+	if err := answered.Wait(ch.ctx); err != nil {
 		return 0, c.fail(err)
 	}
 	return time.Since(start), nil

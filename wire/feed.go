@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/internal/record"
 	"github.com/weirflow/weir/link"
 )
@@ -20,7 +21,7 @@ type feed struct {
 	holder  holder
 	at      position
 	stop    context.CancelCauseFunc
-	granted signal
+	granted await.Nudge
 	opened  time.Time
 	// displace has it end as busy.
 	displace context.CancelCauseFunc
@@ -47,7 +48,7 @@ func (s *session) openFeed(f *frame) (err error) {
 	}
 	out := &feed{
 		session: s, channel: f.channel, holder: s.server.holder(string(f.tail), true),
-		at: position{offset: f.numbers[0]}, granted: newSignal(), opened: time.Now(),
+		at: position{offset: f.numbers[0]}, granted: await.NewNudge(), opened: time.Now(),
 	}
 	if out.stop, err = s.start(s.server.subscriptions, len(s.feeds), out.run); err == nil {
 		s.feeds[f.channel] = out
@@ -80,7 +81,7 @@ func (out *feed) grant(messages, bytes uint64) {
 	defer out.mu.Unlock()
 	out.messages = min(out.messages+int64(min(messages, most)), most)
 	out.bytes = min(out.bytes+int64(min(bytes, most)), most)
-	out.granted.raise()
+	out.granted.Send()
 }
 
 // spend reports whether there is credit left.
@@ -94,7 +95,7 @@ func (out *feed) spend(messages, bytes int) bool {
 
 func (out *feed) awaitCredit(ctx context.Context) error {
 	for !out.spend(0, 0) {
-		if err := out.granted.wait(ctx); err != nil {
+		if err := out.granted.Wait(ctx); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/limit"
 )
 
@@ -28,7 +29,7 @@ type memory struct {
 type claim struct {
 	holder  holder
 	bytes   int
-	granted signal
+	granted await.Nudge
 }
 
 // A holder is one direction of one stream, over all connections.
@@ -72,12 +73,12 @@ func (m *memory) take(h holder, n int) bool {
 
 // await is take that waits. It has taken nothing if it returns an error.
 func (m *memory) await(ctx context.Context, h holder, n int) error {
-	c := &claim{h, n, newSignal()}
+	c := &claim{h, n, await.NewNudge()}
 	m.mu.Lock()
 	m.line = append(m.line, c)
 	m.serveLine()
 	m.mu.Unlock()
-	err := c.granted.wait(ctx)
+	err := c.granted.Wait(ctx)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -92,7 +93,7 @@ func (m *memory) await(ctx context.Context, h holder, n int) error {
 func (m *memory) serveLine() {
 	m.line = slices.DeleteFunc(m.line, func(c *claim) (served bool) {
 		if served = m.fit(c.holder, c.bytes); served {
-			c.granted.raise()
+			c.granted.Send()
 		}
 		return served
 	})

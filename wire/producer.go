@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/limit"
 )
 
@@ -23,7 +24,7 @@ type Producer struct {
 	stream   string
 	priority limit.Priority
 	id       [producerIDSize]byte
-	wake     signal
+	wake     await.Nudge
 	stop     context.CancelFunc
 	stopped  chan struct{}
 	singles  sync.Pool
@@ -54,7 +55,7 @@ func (c *Client) Producer(stream string, priority limit.Priority) (*Producer, er
 	}
 	p := &Producer{
 		client: c, stream: stream, priority: priority,
-		wake: newSignal(), stopped: make(chan struct{}), outbox: newOutbox(),
+		wake: await.NewNudge(), stopped: make(chan struct{}), outbox: newOutbox(),
 	}
 	p.singles.New = func() any { return &single{call: newCall(false)} }
 	rand.Read(p.id[:])
@@ -101,7 +102,7 @@ func (p *Producer) Publish(ctx context.Context, m weir.Message) (Receipt, error)
 		return Receipt{}, p.fail(s.err)
 	}
 	if p.outbox.returning.Add(-1) == 0 {
-		p.wake.raise()
+		p.wake.Send()
 	}
 	if cause == nil {
 		defer p.singles.Put(s)
@@ -130,7 +131,7 @@ func (p *Producer) refusal(ctx context.Context) error {
 // nudge wakes the sender if it has something to do. It needs mu.
 func (p *Producer) nudge() {
 	if p.outbox.due() {
-		p.wake.raise()
+		p.wake.Send()
 	}
 }
 

@@ -29,7 +29,7 @@ func (p *Producer) awaitWork(ctx context.Context) bool {
 		if !p.idle() {
 			return true
 		}
-		_ = p.wake.wait(ctx) // The loop sees the end of ctx.
+		_ = p.wake.Wait(ctx) // The loop sees the end of ctx.
 	}
 	return false
 }
@@ -49,7 +49,7 @@ func (p *Producer) send(ctx context.Context) error {
 	}
 	defer ch.close()
 	ch.send(&frame{kind: kindOpen, tail: append(p.id[:], p.stream...)})
-	restAt, alarm := time.Now().Add(restAfter), time.AfterFunc(restAfter, p.wake.raise)
+	restAt, alarm := time.Now().Add(restAfter), time.AfterFunc(restAfter, p.wake.Send)
 	defer alarm.Stop()
 	var records []byte
 	for used := false; ch.ctx.Err() == nil; {
@@ -69,7 +69,7 @@ func (p *Producer) send(ctx context.Context) error {
 		if cap(records) > ch.conn.window {
 			records = nil
 		}
-		_ = p.wake.wait(ch.ctx) // The loop sees the end of the channel.
+		_ = p.wake.Wait(ch.ctx) // The loop sees the end of the channel.
 	}
 	return context.Cause(ch.ctx)
 }

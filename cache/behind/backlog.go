@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // ErrFull is the cause of a busy error when the database has fallen [Config.MaxBytes] behind.
@@ -32,14 +33,14 @@ type backlog[K comparable] struct {
 	// cost of all that have ever been added.
 	reserved int
 	logged   int64
-	freed    chan struct{} // Closed when there is more room. Nil unless somebody waits.
+	freed    await.Signal // Raised when there is more room.
 	flushes  []*flushWait
 	counts   Counts
 
 	// An entry is either waiting or has a ticket: see tickets.go.
 	waiting    []*entry[K]
 	due        time.Time // When those waiting are handed out.
-	ready      chan struct{}
+	ready      await.Nudge
 	tickets    map[uint64]*entry[K]
 	nextTicket uint64
 }
@@ -69,7 +70,7 @@ type flushWait struct {
 func newBacklog[K comparable](maxBytes int, linger time.Duration) *backlog[K] {
 	return &backlog[K]{
 		maxBytes: maxBytes, linger: linger,
-		entries: map[K]*entry[K]{}, tickets: map[uint64]*entry[K]{}, ready: make(chan struct{}, 1),
+		entries: map[K]*entry[K]{}, tickets: map[uint64]*entry[K]{}, ready: await.NewNudge(),
 	}
 }
 
@@ -81,16 +82,7 @@ func (b *backlog[K]) reserve(ctx context.Context, cost int) error {
 		if ctx.Err() != nil {
 			return weir.Busy(time.Second, fmt.Errorf("%w (%w)", ErrFull, context.Cause(ctx)))
 		}
-		if b.freed == nil {
-			b.freed = make(chan struct{})
-		}
-		freed := b.freed
-		b.mu.Unlock()
-		select {
-		case <-freed:
-		case <-ctx.Done():
-		}
-		b.mu.Lock()
+		await.Unlocked(ctx, &b.mu, b.freed.Next())
 	}
 	if b.closed {
 		return weir.ErrClosed
@@ -117,7 +109,7 @@ func (b *backlog[K]) apply(offset uint64, records []record[K], reserved int) {
 	}
 	b.end = max(b.end, offset+uint64(len(records)))
 	if b.reserved -= reserved; b.held.Bytes+b.reserved < b.maxBytes {
-		b.wakeWriters()
+		b.freed.Raise()
 	}
 	if b.held.Bytes > b.maxBytes/2 {
 		b.hurry()
@@ -171,14 +163,7 @@ func (b *backlog[K]) remove(e *entry[K], from, to int) {
 	if e.writes = slices.Delete(e.writes, from, to); len(e.writes) < cap(e.writes)/4 {
 		e.writes = slices.Clone(e.writes)
 	}
-	b.wakeWriters()
-}
-
-func (b *backlog[K]) wakeWriters() {
-	if b.freed != nil {
-		close(b.freed)
-		b.freed = nil
-	}
+	b.freed.Raise()
 }
 
 // split returns the newest write of those keys that have one, and the other keys.
@@ -260,5 +245,5 @@ func (b *backlog[K]) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	b.wakeWriters()
+	b.freed.Raise()
 }

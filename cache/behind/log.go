@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/journal"
 )
 
@@ -29,7 +30,8 @@ type log[K comparable] struct {
 	start   weir.Reader
 	backlog *backlog[K]
 
-	wake, closing, stopped chan struct{}
+	wake             await.Nudge
+	closing, stopped chan struct{}
 
 	mu      sync.Mutex
 	next    *group[K] // Nil if nothing is waiting.
@@ -59,7 +61,7 @@ func openLog[K comparable](dir string, b *backlog[K], parse func(weir.Message) (
 	}
 	l := &log[K]{
 		journal: j, start: start, backlog: b, position: startOf(j), saved: startOf(j), end: j.Stats().Next,
-		wake: make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{}),
+		wake: await.NewNudge(), closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	for m, err := range j.Messages(l.position) {
 		var r record[K]
@@ -97,7 +99,7 @@ func (l *log[K]) submit(records []record[K], reserved int) error {
 	}
 	if l.next == nil {
 		l.next = &group[K]{done: make(chan struct{})}
-		signal(l.wake)
+		l.wake.Send()
 	}
 	g := l.next
 	g.records, g.reserved = append(g.records, records...), g.reserved+reserved

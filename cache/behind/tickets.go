@@ -16,21 +16,14 @@ import (
 func (b *backlog[K]) enqueue(e *entry[K]) {
 	if b.waiting = append(b.waiting, e); len(b.waiting) == 1 {
 		b.due = time.Now().Add(b.linger)
-		signal(b.ready)
+		b.ready.Send()
 	}
 }
 
 // hurry ends the linger of those waiting.
 func (b *backlog[K]) hurry() {
 	b.due = time.Time{}
-	signal(b.ready)
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	b.ready.Send()
 }
 
 // Fetch hands out tickets once they are due.

@@ -109,7 +109,7 @@ func (s *Source) assigned(_ context.Context, client *kgo.Client, added map[strin
 		}
 		s.member.refusal = nil
 	})
-	s.askForReview()
+	s.review.Send()
 }
 
 func (s *Source) expelled(context.Context, *kgo.Client, map[string][]int32) {
@@ -183,7 +183,7 @@ func (s *Source) keepTenure(ctx context.Context, client *kgo.Client) {
 		s.update(func() {
 			if !s.tenure.lasts() {
 				s.revokeAll()
-				s.askForReview()
+				s.review.Send()
 			}
 			if s.member.id == as.member {
 				s.tenure.until.Store(&until)

@@ -61,7 +61,7 @@ func (s *Source) pull(broker int32) {
 			}
 		})
 		if err != nil {
-			s.askForReview() // The leader may have moved.
+			s.review.Send() // The leader may have moved.
 		}
 		if err != nil && !arrived {
 			pause(s.life, retryDelay.Delay(failures, nil), nil)

@@ -152,6 +152,6 @@ func (s *Source) seek(ctx context.Context, topic layout, offsets map[int32]int64
 		}
 		s.lost, s.trouble = nil, nil
 	})
-	s.askForReview()
+	s.review.Send()
 	return nil
 }

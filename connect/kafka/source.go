@@ -29,7 +29,7 @@ type Source struct {
 	jobs   sync.WaitGroup
 	joined sync.Once
 	// review has the group's offsets looked at now, not at the next second.
-	review chan struct{}
+	review await.Nudge
 	tenure tenure
 	// consult, if the source reads a buffer, makes sure that the ledger knows of the group.
 	// It returns where that was last seen, and how far the buffer has trimmed knowing of it.
@@ -64,7 +64,7 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	s := &Source{
-		cfg: cfg, review: make(chan struct{}, 1), reading: make(await.Turn, 1), offsets: make(await.Turn, 1), metadataLimit: defaultMetadataLimit,
+		cfg: cfg, review: await.NewNudge(), reading: make(await.Turn, 1), offsets: make(await.Turn, 1), metadataLimit: defaultMetadataLimit,
 		feeds: map[int32]*feed{}, pullers: map[int32]error{}, known: map[int32]position{}, ends: map[int32]int64{},
 	}
 	s.uncommitted, s.inflater.most = cfg.ReadUncommitted, wholeBytes(cfg.MaxBytes)

@@ -81,7 +81,7 @@ func (p *Pipe) abort() {
 // be called without mu.
 func (s *Source) rewind() {
 	s.update(s.revokeAll)
-	s.askForReview()
+	s.review.Send()
 }
 
 // commitIn adds progress to a producer's transaction, and commits that.

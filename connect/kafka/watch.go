@@ -21,13 +21,6 @@ const (
 // errUnstable is a partition whose last owner has a transaction open.
 var errUnstable = errors.New("offsets are being committed")
 
-func (s *Source) askForReview() {
-	select {
-	case s.review <- struct{}{}:
-	default:
-	}
-}
-
 // watch is the job that keeps the source in step with the topic and the group.
 func (s *Source) watch() {
 	leave := func() {}
@@ -165,7 +158,7 @@ func (s *Source) follow(partition int32, view survey) {
 	}
 	if seek, ok := view.seeks[partition]; ok && seek.seek != f.progress.seek {
 		s.revoke(partition)
-		s.askForReview()
+		s.review.Send()
 	} else if commit, ok := view.commits[partition]; !ok || commit.Err == nil && commit.At != f.progress.next {
 		f.saved = false // It has expired, or two members began the group at once.
 	}

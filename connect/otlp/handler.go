@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // Config describes a [Handler].
@@ -40,7 +41,7 @@ var errEncoding = errors.New("the only compression taken is gzip")
 // an overflow policy dropped.
 type Handler struct {
 	cfg   Config
-	turns chan struct{}
+	turns await.Turn
 }
 
 // New checks a config.
@@ -52,7 +53,7 @@ func New(cfg Config) (*Handler, error) {
 		return nil, fmt.Errorf("otlp: MaxBytes %d and Concurrency %d must not be negative", cfg.MaxBytes, cfg.Concurrency)
 	}
 	cfg.MaxBytes = cmp.Or(cfg.MaxBytes, 20<<20)
-	return &Handler{cfg, make(chan struct{}, cmp.Or(cfg.Concurrency, 4))}, nil
+	return &Handler{cfg, make(await.Turn, cmp.Or(cfg.Concurrency, 4))}, nil
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
@@ -72,12 +73,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 func (h *Handler) store(export Export) (rejected int, why string, _ error) {
-	select {
-	case h.turns <- struct{}{}:
-		defer func() { <-h.turns }()
-	case <-time.After(hold):
+	queued, leave := context.WithTimeout(export.req.Context(), hold)
+	defer leave()
+	if h.turns.Take(queued) != nil {
 		return 0, "", weir.Busy(time.Second, errors.New("too many exports at once"))
 	}
+	defer h.turns.Release()
 	_ = http.NewResponseController(export.w).SetReadDeadline(time.Now().Add(bodyTime)) // A wrapped writer may have none.
 	payload, err := export.Open(export.req.Body)
 	if err != nil {

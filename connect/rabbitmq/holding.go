@@ -64,7 +64,7 @@ func (n *session) add(e *entry) {
 	n.held = append(n.held, e)
 	if s.memory.identify(n.held[n.identified:]) {
 		n.identified = len(n.held)
-		signal(n.changed)
+		n.changed.Send()
 	}
 	if e.record != nil && e.record.done {
 		e.msg, e.bytes = weir.Message{}, 0 // Or what overflowed once would overflow for ever.
@@ -76,7 +76,7 @@ func (n *session) add(e *entry) {
 func (n *session) identifyRest() {
 	n.source.memory.resolve(n.held[n.identified:], false)
 	n.identified = len(n.held)
-	signal(n.changed)
+	n.changed.Send()
 }
 
 // ready returns the next entries to hand out, or else says whether there will be
@@ -116,7 +116,7 @@ func (n *session) handOut(entries []*entry) weir.Run {
 		e.msg = weir.Message{}
 	}
 	n.fetched += len(entries)
-	signal(n.settled) // An acknowledgement that was kept back may go now.
+	n.settled.Send() // An acknowledgement that was kept back may go now.
 	return weir.Run{Lease: n.lease(), Messages: msgs}
 }
 
@@ -130,9 +130,9 @@ func (n *session) commit(progress weir.Progress) {
 			n.finish(e)
 		}
 	}
-	signal(n.settled)
+	n.settled.Send()
 	if n.handedBack {
-		signal(n.changed)
+		n.changed.Send()
 	}
 }
 

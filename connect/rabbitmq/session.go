@@ -36,8 +36,8 @@ type session struct {
 	ch     channel
 
 	revoked chan struct{}
-	changed chan struct{} // Wakes Fetch.
-	settled chan struct{} // Wakes run.
+	changed await.Nudge   // Wakes Fetch.
+	settled await.Nudge   // Wakes run.
 	stopped chan struct{} // Closed when run has returned.
 	failure error         // Why the lease was lost, once stopped.
 
@@ -56,7 +56,7 @@ type session struct {
 func (s *Source) openSession(ctx context.Context) (*session, error) {
 	n := &session{
 		source: s, revoked: make(chan struct{}), stopped: make(chan struct{}),
-		changed: make(chan struct{}, 1), settled: make(chan struct{}, 1),
+		changed: await.NewNudge(), settled: await.NewNudge(),
 	}
 	if s.refusal != nil {
 		return nil, s.refusal
@@ -146,7 +146,7 @@ func (n *session) run() {
 			n.revoke()
 		}
 	})
-	signal(n.changed)
+	n.changed.Send()
 }
 
 // serve takes deliveries and sends acknowledgements until the session must end.
@@ -245,11 +245,4 @@ func (n *session) refuseStream(d *amqp.Delivery) error {
 		s.refusal = err
 	}
 	return err
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

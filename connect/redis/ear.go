@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weirflow/weir/cache/tier"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // An ear passes published changes to the follower, and knows how far it has got.
@@ -19,7 +20,7 @@ type ear struct {
 
 	mu    sync.Mutex
 	at    [maxShards]position
-	moved chan struct{} // closed at the next move, if anyone waits for one
+	moved await.Signal
 }
 
 // targets is a position to reach for some of the shards.
@@ -76,10 +77,7 @@ func (e *ear) hear(text string) {
 
 func (e *ear) move(shard int, to position) {
 	e.at[shard] = to
-	if e.moved != nil {
-		close(e.moved)
-		e.moved = nil
-	}
+	e.moved.Raise()
 }
 
 // jump goes to targets without the notices on the way, which are not going to come.
@@ -124,8 +122,5 @@ func (e *ear) reach(targets *targets, patient bool) <-chan struct{} {
 	if !behind {
 		return nil
 	}
-	if e.moved == nil {
-		e.moved = make(chan struct{})
-	}
-	return e.moved
+	return e.moved.Next()
 }

@@ -34,6 +34,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // lockWait is how long a write waits for another program's lock.
@@ -53,8 +54,8 @@ type DB struct {
 	// scattered says that some message has had an id that is no place in a log.
 	scattered atomic.Bool
 
-	turn   chan struct{} // Held, by sending, to use the fields below.
-	conn   *conn         // Nil until the first write, and after an outage.
+	turn   await.Turn // Held to use the fields below.
+	conn   *conn      // Nil until the first write, and after an outage.
 	closed bool
 }
 
@@ -70,14 +71,14 @@ func New(cfg Config) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sqlite: %w", err)
 	}
-	return &DB{path: path, wal: defaultWALPolicy, turn: make(chan struct{}, 1)}, nil
+	return &DB{path: path, wal: defaultWALPolicy, turn: make(await.Turn, 1)}, nil
 }
 
 // Close waits for the write in progress and closes the database. Later writes
 // return [weir.ErrClosed].
 func (db *DB) Close() error {
-	db.turn <- struct{}{}
-	defer func() { <-db.turn }()
+	_ = db.turn.Take(context.Background())
+	defer db.turn.Release()
 	db.closed = true
 	if err := db.disconnect(); err != nil {
 		return fmt.Errorf("sqlite %s: %w", db.path, err)
@@ -89,12 +90,10 @@ func (db *DB) Close() error {
 func (db *DB) transact(ctx context.Context, work func(sqlsink.Tx) error) error {
 	// Waiting for a turn counts, or sinks would sit out one lock after another.
 	lockDeadline := time.Now().Add(lockWait)
-	select {
-	case db.turn <- struct{}{}:
-	case <-ctx.Done():
+	if db.turn.Take(ctx) != nil {
 		return ctx.Err()
 	}
-	defer func() { <-db.turn }()
+	defer db.turn.Release()
 	if db.closed {
 		return weir.ErrClosed
 	}

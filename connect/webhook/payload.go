@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A payload is the body of a request, in pieces. It shares the messages' bytes,
@@ -59,7 +61,7 @@ func (r *payloadReader) Read(buf []byte) (n int, err error) {
 var (
 	// A compressor takes about a megabyte, and more of them than processors
 	// would be no faster.
-	compressing = make(chan struct{}, runtime.GOMAXPROCS(0))
+	compressing = make(await.Turn, runtime.GOMAXPROCS(0))
 	compressors = sync.Pool{New: func() any {
 		w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // Only an unknown level fails.
 		return w
@@ -67,12 +69,10 @@ var (
 )
 
 func (p payload) gzip(ctx context.Context) (payload, error) {
-	select {
-	case compressing <- struct{}{}:
-		defer func() { <-compressing }()
-	case <-ctx.Done():
+	if compressing.Take(ctx) != nil {
 		return nil, ctx.Err()
 	}
+	defer compressing.Release()
 	w := compressors.Get().(*gzip.Writer)
 	defer compressors.Put(w)
 

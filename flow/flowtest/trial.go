@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A trial is one check of one rule.
@@ -14,7 +16,7 @@ type trial struct {
 	// quiet is how long to watch for what must not happen, and patience how
 	// long to wait for what must.
 	quiet, patience time.Duration
-	changed         chan struct{}
+	changed         await.Nudge
 	cleanups        []func()
 
 	mu  sync.Mutex // Also covers the trial's probes and puppets.
@@ -23,7 +25,7 @@ type trial struct {
 
 func newTrial(s subject) *trial {
 	quiet := cmp.Or(s.realTime, time.Minute)
-	return &trial{subject: s, quiet: quiet, patience: 100 * quiet, changed: make(chan struct{}, 1)}
+	return &trial{subject: s, quiet: quiet, patience: 100 * quiet, changed: await.NewNudge()}
 }
 
 // run returns the first violation seen during check or the cleaning up after it.
@@ -57,10 +59,7 @@ func (t *trial) update(fn func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	fn()
-	select {
-	case t.changed <- struct{}{}:
-	default:
-	}
+	t.changed.Send()
 }
 
 // violation records the first thing that went wrong. The lock must be held.

@@ -55,13 +55,11 @@ func (l listingOutput) Write(p []byte) (int, error) {
 
 func (r *Relay) listing(running context.Context, list func(context.Context, operation, *listing) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		select {
-		case r.listings <- struct{}{}:
-			defer func() { <-r.listings }()
-		default:
+		if !r.listings.TryTake() {
 			writeError(w, http.StatusServiceUnavailable, errors.New("too many listings are running"))
 			return
 		}
+		defer r.listings.Release()
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		out := &listing{response: w, control: http.NewResponseController(w), reader: reader{req.RemoteAddr, req.PathValue("stream")}, readers: &r.monitor.readers}
 		out.Writer = bufio.NewWriterSize(listingOutput{out}, 64<<10)

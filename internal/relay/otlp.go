@@ -15,6 +15,7 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/otlp"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/internal/ingest"
 	"github.com/weirflow/weir/link"
 )
@@ -120,7 +121,7 @@ func (l h2Listener) Accept() (net.Conn, error) {
 func (r *Relay) serveGRPC(ctx context.Context) (err error) {
 	var handling sync.RWMutex
 	// Calls are bounded as requests are on the HTTP listener, where each has a connection.
-	calls := make(chan struct{}, r.maxGRPC())
+	calls := make(await.Turn, r.maxGRPC())
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			refuse := otlp.NewExport(w, req).Refuse
@@ -137,13 +138,12 @@ func (r *Relay) serveGRPC(ctx context.Context) (err error) {
 				refuse(http.StatusRequestEntityTooLarge, err)
 				return
 			}
-			select {
-			case calls <- struct{}{}:
-				defer func() { <-calls }()
-				r.handleLogs(w, req)
-			default:
+			if !calls.TryTake() {
 				refuse(http.StatusServiceUnavailable, weir.Busy(time.Second, errors.New("too many calls at once")))
+				return
 			}
+			defer calls.Release()
+			r.handleLogs(w, req)
 		}),
 		Protocols: new(http.Protocols),
 		HTTP2: &http.HTTP2Config{

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weirflow/weir/deliver"
+	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/internal/config"
 	"github.com/weirflow/weir/internal/disk"
 	"github.com/weirflow/weir/internal/ingest"
@@ -49,7 +50,7 @@ type Relay struct {
 
 	delivering     context.Context
 	stopDelivering context.CancelFunc
-	listings       chan struct{} // a slot for each listing that may run at once
+	listings       await.Turn // a slot for each listing that may run at once
 
 	// opening is held to open or close streams, and is taken before mu.
 	opening sync.Mutex
@@ -74,7 +75,7 @@ func Open(cfg config.Config, stdout io.Writer, log *slog.Logger) (_ *Relay, err 
 	}
 	r := &Relay{
 		cfg: cfg, tokens: newTokens(cfg), log: log, stdout: stdout,
-		streams: map[string]*stream{}, broken: map[string]error{}, listings: make(chan struct{}, maxListings),
+		streams: map[string]*stream{}, broken: map[string]error{}, listings: make(await.Turn, maxListings),
 	}
 	r.cfg.Streams = nil
 	r.certificates.Store(cfg.TLS)

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 // A mark is how far a feed has come.
@@ -33,12 +35,12 @@ type ledger struct {
 	done   mark
 	// pending has, for each message from done.Offset on, the mark that its commit reaches.
 	pending []mark
-	emptied chan struct{}
+	emptied await.Nudge
 	probe   *probe // the oldest that has not been reached
 }
 
 func newLedger(s store, c cursor) *ledger {
-	return &ledger{store: s, saved: c, done: mark{cursor: c}, emptied: make(chan struct{}, 1)}
+	return &ledger{store: s, saved: c, done: mark{cursor: c}, emptied: await.NewNudge()}
 }
 
 // head is the mark of all that has been read.
@@ -101,20 +103,15 @@ func (l *ledger) commit(next uint64) {
 	l.done, l.pending = l.pending[n-1], l.pending[n:]
 	l.publish()
 	if len(l.pending) == 0 {
-		select {
-		case l.emptied <- struct{}{}:
-		default:
-		}
+		l.emptied.Send()
 	}
 }
 
 // drain waits until every message is committed, and that is durable.
 func (l *ledger) drain(ctx context.Context) error {
 	for l.waiting() > 0 {
-		select {
-		case <-l.emptied:
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := l.emptied.Wait(ctx); err != nil {
+			return err
 		}
 	}
 	return l.save()

@@ -1,30 +1,6 @@
 package wire
 
-import (
-	"context"
-	"sync"
-)
-
-// A signal tells one goroutine to look again.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s signal) wait(ctx context.Context) error {
-	select {
-	case <-s:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
+import "sync"
 
 // A group is goroutines that may be started while another waits for them all.
 type group struct {
