@@ -60,6 +60,7 @@ linters:
           allow:
             - github.com/weirflow/weir/internal/await$
             - github.com/weirflow/weir/internal/disk$
+            - github.com/weirflow/weir/internal/offsets$
             - github.com/weirflow/weir/internal/record$
           deny:
             - {pkg: github.com/weirflow/weir/connect, desc: engines do not import edges}

@@ -1,25 +1,19 @@
 package deliver
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/offsets"
 )
 
 // A crash or a replay brings a message again, and a duplicate is to be counted once. So
 // each offset has one keeper, which counts it in the write that makes it done for good:
 // the parking store if it was parked before any commit had passed it, and else the source.
 
-// offsets is a set: word i has those from i×64 on.
-type offsets map[uint64]uint64
-
-func (s offsets) has(offset uint64) bool { return s[offset/64]>>(offset%64)&1 == 1 }
-func (s offsets) add(offset uint64)      { s[offset/64] |= 1 << (offset % 64) }
-
 // hasKeeper reports whether an earlier copy of a fetched message answers for it.
 func (d *Delivery) hasKeeper(p *partition, offset uint64) bool {
-	return offset < p.progress.lease.Furthest || d.stores.notes.Parked[p.number].has(offset)
+	return offset < p.progress.lease.Furthest || d.stores.notes.Parked[p.number].Has(offset)
 }
 
 // keep makes the store the keeper of those messages on their way there that have
@@ -27,7 +21,7 @@ func (d *Delivery) hasKeeper(p *partition, offset uint64) bool {
 func (d *Delivery) keep(p *partition, msgs []weir.Message) (kept []uint64) {
 	s := &d.stores
 	if s.notes.Parked[p.number] == nil {
-		s.notes.Parked[p.number] = offsets{}
+		s.notes.Parked[p.number] = offsets.Set{}
 	}
 	for i := range msgs {
 		m := &msgs[i]
@@ -35,7 +29,7 @@ func (d *Delivery) keep(p *partition, msgs []weir.Message) (kept []uint64) {
 			continue
 		}
 		if kept = append(kept, m.Offset); m.EventID != "" { // No other can be a duplicate.
-			s.notes.Parked[p.number].add(m.Offset)
+			s.notes.Parked[p.number].Add(m.Offset)
 			s.unnoted = true
 		}
 	}
@@ -45,7 +39,7 @@ func (d *Delivery) keep(p *partition, msgs []weir.Message) (kept []uint64) {
 // forgetParked is for after a commit, when [weir.Lease.Furthest] can tell what it passed.
 func (d *Delivery) forgetParked(committed weir.Progress) {
 	if committed.Lease.Held() {
-		maps.DeleteFunc(d.stores.notes.Parked[committed.Lease.Partition], func(word, _ uint64) bool { return word < committed.Next/64 })
+		d.stores.notes.Parked[committed.Lease.Partition].ForgetBefore(committed.Next)
 	}
 }
 

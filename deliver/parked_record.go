@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/offsets"
 )
 
 // A record of the parking store is a message with one more header, whose name
@@ -30,8 +31,8 @@ type notes struct {
 	// Duplicates counts those that the store was the keeper of.
 	Duplicates uint64 `json:"duplicates"`
 	// Parked has the offsets that it is the keeper of, until a commit has passed them.
-	Parked     map[int32]offsets    `json:"parked"`
-	Overtakers map[int32]overtakers `json:"overtakers"`
+	Parked     map[int32]offsets.Set `json:"parked"`
+	Overtakers map[int32]overtakers  `json:"overtakers"`
 }
 
 func packNotes(n notes) weir.Message {
@@ -40,7 +41,7 @@ func packNotes(n notes) weir.Message {
 }
 
 func unpackNotes(body []byte) (notes, error) {
-	n := notes{Parked: map[int32]offsets{}, Overtakers: map[int32]overtakers{}}
+	n := notes{Parked: map[int32]offsets.Set{}, Overtakers: map[int32]overtakers{}}
 	if body != nil && (json.Unmarshal(body, &n) != nil || n.Parked == nil || n.Overtakers == nil) {
 		return n, errBadRecord
 	}

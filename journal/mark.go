@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/offsets"
 )
 
 // beyondWords fills a cell's slot: it covers the 30,720 offsets after a position.
@@ -22,31 +23,6 @@ type mark struct {
 	// Beyond is as in [weir.Progress], with no bit set before Next.
 	Beyond [beyondWords]uint64
 }
-
-// duplicates are those that a reader has reported and its mark has yet to pass: word i has
-// the offsets from i×64 on. A mark counts one only as Next first passes it, and until then
-// does not call it done. After a crash or a seek it is fetched again, and so counted once.
-type duplicates map[uint64]uint64
-
-// count returns how many lie before next.
-func (d duplicates) count(next uint64) (n uint64) {
-	for i, word := range d {
-		n += uint64(bits.OnesCount64(word & wordBefore(next, i)))
-	}
-	return n
-}
-
-// forget removes those before next.
-func (d duplicates) forget(next uint64) {
-	for i := range d {
-		if d[i] &^= wordBefore(next, i); d[i] == 0 {
-			delete(d, i)
-		}
-	}
-}
-
-// wordBefore returns the bits of word i that stand for offsets before next.
-func wordBefore(next, i uint64) uint64 { return 1<<(next-min(next, i*64)) - 1 }
 
 // markAt returns the mark of a reader that begins at first.
 func markAt(first uint64) mark { return mark{Next: first, Skipped: first} }
@@ -106,13 +82,13 @@ func (m *mark) moveTo(next uint64) {
 
 // advance adds progress, which is not behind it, to the mark. What was done in an
 // earlier run stays done, and what was evicted or lost does not pass for done.
-func (m *mark) advance(progress weir.Progress, uncounted duplicates, evicted, lost gaps) {
+func (m *mark) advance(progress weir.Progress, uncounted offsets.Set, evicted, lost gaps) {
 	for _, offset := range progress.Duplicates {
 		if offset >= m.Furthest {
-			uncounted[offset/64] |= 1 << (offset % 64)
+			uncounted.Add(offset)
 		}
 	}
-	m.Duplicates += uncounted.count(progress.Next)
+	m.Duplicates += uncounted.CountBefore(progress.Next)
 	dropped, skipped := m.missed(evicted, lost, progress.Next)
 	m.Dropped, m.Skipped = m.Dropped+dropped, m.Skipped+skipped
 	m.moveTo(progress.Next)

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/offsets"
 )
 
 // Names become file names, on systems that fold case too.
@@ -16,9 +17,12 @@ var readerName = regexp.MustCompile(`^[a-z0-9_-][a-z0-9_.-]{0,127}$`)
 
 // A place is a named reader's standing in the journal, whether or not it is open.
 type place struct {
-	saving     sync.Mutex // orders changes to mark; guards cell and duplicates
-	cell       *cell[mark]
-	duplicates duplicates
+	saving sync.Mutex // orders changes to mark; guards cell and duplicates
+	cell   *cell[mark]
+	// duplicates are those that the reader has reported and its mark has yet to pass. A mark counts
+	// one only as Next first passes it, and until then does not call it done. After a crash or a
+	// seek it is fetched again, and so counted once.
+	duplicates offsets.Set
 
 	// Guarded by Journal.mu.
 	mark    mark    // as last saved
@@ -47,7 +51,7 @@ func (p *place) restart() {
 	if p.revoked != nil {
 		close(p.revoked)
 	}
-	p.duplicates = duplicates{}
+	p.duplicates = offsets.Set{}
 	p.hold, p.fetched, p.gaps, p.revoked = p.mark.Next, p.mark.Next, nil, make(chan struct{})
 }
 

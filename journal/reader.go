@@ -119,7 +119,7 @@ func (r *reader) Commit(_ context.Context, progress weir.Progress) error {
 	if err := p.cell.save(m); err != nil {
 		return err
 	}
-	p.duplicates.forget(progress.Next)
+	p.duplicates.ForgetBefore(progress.Next)
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
