@@ -3,11 +3,11 @@ package journal
 import (
 	"errors"
 	"io/fs"
-	"iter"
 	"math"
 	"slices"
 	"sort"
 	"time"
+	"weak"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/record"
@@ -23,9 +23,21 @@ type cursor struct {
 	j       *Journal
 	started bool
 	base    uint64   // of the segment that at lies in
-	at      position // the next frame to load
-	frame   frame    // the part of a loaded frame not yet returned
+	at      position // of the first frame that has not been returned whole
+	// next is the offset at which the last read stopped, and meanBytes the size of a
+	// message in that frame, or zero if it is not known.
+	next      uint64
+	meanBytes int
+	// rest spares a small read the loading of its frame. It is weak because nothing
+	// accounts for it, and hundreds of readers may each wait with one.
+	rest weak.Pointer[loaded]
+}
+
+// loaded is the part of a frame that has yet to be returned.
+type loaded struct {
+	frame
 	records []byte
+	after   position
 }
 
 // segmentAt returns the segment that holds offset, which is retained, as far as
@@ -67,51 +79,74 @@ func (j *Journal) passDamage(s *scanner, seg segment) (*DamageError, error) {
 
 // aim keeps what the cursor remembers only if that leads to offset.
 func (c *cursor) aim(seg segment, offset uint64) {
-	if c.frame.offset != offset {
-		c.frame, c.records = frame{}, nil
-	}
-	if !c.started || c.base != seg.base || c.frame.count == 0 && c.at.Offset > offset {
+	elsewhere := !c.started || c.base != seg.base || c.at.Offset > offset
+	if elsewhere {
 		c.started, c.base, c.at = true, seg.base, startOf(seg.base)
+	}
+	if elsewhere || c.next != offset {
+		c.next, c.meanBytes, c.rest = offset, 0, weak.Pointer[loaded]{}
 	}
 }
 
 // peek returns the mean size in the frame that holds offset, where a large message is
 // alone. It leaves any error for read to report.
 func (c *cursor) peek(seg segment, offset uint64) (bytes int) {
-	if c.aim(seg, offset); c.frame.count > 0 {
-		return len(c.records) / c.frame.count
+	if c.aim(seg, offset); c.meanBytes == 0 {
+		_ = c.j.scan(seg, c.at, func(s *scanner) error {
+			_, err := c.find(s, offset)
+			return err
+		})
 	}
-	_ = c.j.scan(seg, c.at, func(s *scanner) error {
-		f, err := s.peek()
-		for ; err == nil && s.after(f).Offset <= offset; f, err = s.peek() {
-			s.skip(f)
-		}
-		if err == nil {
-			c.at, bytes = s.at, f.length/f.count
-		}
-		return err
-	})
-	return bytes
+	return c.meanBytes
+}
+
+// find moves to the frame that holds offset, and returns its header.
+func (c *cursor) find(s *scanner, offset uint64) (frame, error) {
+	f, err := s.peek()
+	for ; err == nil && s.after(f).Offset <= offset; f, err = s.peek() {
+		s.skip(f)
+	}
+	if err == nil {
+		c.at, c.meanBytes = s.at, f.length/f.count
+	}
+	return f, err
 }
 
 // read returns messages of seg from offset on: at least one, or an error.
 func (c *cursor) read(seg segment, offset uint64, limit weir.Size) (msgs []weir.Message, err error) {
 	c.aim(seg, offset)
 	out := gathering{next: offset, end: seg.end, room: limit}
-	err = c.j.scan(seg, c.at, func(s *scanner) error {
-		for {
-			if err := c.decode(&out); err != nil || c.frame.count > 0 || out.next >= seg.end {
-				return err
+	more := true
+	if rest := c.rest.Value(); rest != nil {
+		more, err = c.take(*rest, &out)
+	}
+	if more {
+		err = c.j.scan(seg, c.at, func(s *scanner) error {
+			for {
+				f, err := c.load(s, seg, &out)
+				if f.count == 0 {
+					return err
+				}
+				if more, err := c.take(f, &out); !more {
+					return err
+				}
 			}
-			if loaded, err := c.load(s, seg, &out); !loaded {
-				return err
-			}
-		}
-	})
-	if len(out.msgs) > 0 {
+		})
+	}
+	if c.next = out.next; len(out.msgs) > 0 {
 		return out.msgs, nil // An error will come again.
 	}
 	return nil, err
+}
+
+// take moves as much of f to out as fits, and reports whether to go on to the next frame.
+func (c *cursor) take(f loaded, out *gathering) (more bool, _ error) {
+	if err := c.decode(&f, out); f.count > 0 {
+		c.rest = weak.Make(new(f))
+		return false, err
+	}
+	c.at, c.meanBytes, c.rest = f.after, 0, weak.Pointer[loaded]{}
+	return out.next < out.end, nil
 }
 
 // A gathering is the result of one read, in the making.
@@ -140,42 +175,36 @@ func (g *gathering) alloc(n int, available int64) []byte {
 }
 
 // load reads the frame that holds out.next, unless out has no room for it.
-func (c *cursor) load(s *scanner, seg segment, out *gathering) (loaded bool, err error) {
+func (c *cursor) load(s *scanner, seg segment, out *gathering) (loaded, error) {
 	for {
-		f, err := s.peek()
-		switch {
-		case err != nil:
-		case s.after(f).Offset <= out.next:
-			s.skip(f)
-			continue
-		case !out.fits(f.length - f.recordsAt() - f.count):
-			return false, nil
-		default:
+		f, err := c.find(s, out.next)
+		if err == nil {
+			if !out.fits(f.length - f.recordsAt() - f.count) {
+				return loaded{}, nil
+			}
 			payload := out.alloc(f.length, s.limit-s.at.Byte)
 			if err = s.read(f, payload); err == nil {
-				c.at, c.frame, c.records = s.at, f, payload[f.recordsAt():]
-				return true, nil
+				return loaded{f, payload[f.recordsAt():], s.at}, nil
 			}
 		}
 		if !errors.Is(err, errInvalid) {
-			return false, err
+			return loaded{}, err
 		}
 		damage, err := c.j.passDamage(s, seg)
 		if err != nil {
-			return false, err
+			return loaded{}, err
 		}
 		if damage.To > out.next {
-			return false, damage
+			return loaded{}, damage
 		}
 	}
 }
 
-// decode moves as many messages as fit from the loaded frame to out.
-func (c *cursor) decode(out *gathering) error {
-	f := &c.frame
-	if f.count > 0 && out.msgs == nil {
+// decode leaves in f what it has not moved to out.
+func (c *cursor) decode(f *loaded, out *gathering) error {
+	if out.msgs == nil {
 		// Outgrowing the slice would cost a copy of it, so it has an eighth to spare.
-		likely := min(out.room.Count, out.room.Bytes/max(len(c.records)/f.count-2, 1), 1<<30)
+		likely := min(out.room.Count, out.room.Bytes/max(len(f.records)/f.count-2, 1), 1<<30)
 		likely = max(1, min(out.room.Count, likely+likely/8+1))
 		out.msgs = make([]weir.Message, 0, min(uint64(likely), out.end-out.next))
 	}
@@ -189,10 +218,10 @@ func (c *cursor) decode(out *gathering) error {
 		out.msgs = slices.Grow(out.msgs, 1)
 		m := &out.msgs[:n+1][n]
 		m.ID, m.Offset, m.Time = weir.ID{Origin: origin, Offset: f.offset}, f.offset, appended
-		rest, ok := record.Parse(c.records, m, math.MaxInt)
+		rest, ok := record.Parse(f.records, m, math.MaxInt)
 		if !ok {
 			path := numberedPath(c.j.dir, c.base, segmentSuffix)
-			return &DamageError{Path: path, Byte: c.at.Byte - int64(len(c.records)), From: f.offset, To: c.at.Offset}
+			return &DamageError{Path: path, Byte: f.after.Byte - int64(len(f.records)), From: f.offset, To: f.after.Offset}
 		}
 		if bytes := m.Bytes(); f.offset < out.next {
 			*m = weir.Message{}
@@ -203,76 +232,7 @@ func (c *cursor) decode(out *gathering) error {
 			*m = weir.Message{}
 			return nil
 		}
-		c.records = rest
+		f.records = rest
 	}
-	c.records = nil
 	return nil
-}
-
-// Messages returns the messages from an offset, or from the oldest retained, to
-// the present end. It needs no named reader, and holds nothing back from retention.
-func (j *Journal) Messages(from uint64) iter.Seq2[weir.Message, error] {
-	return func(yield func(weir.Message, error) bool) {
-		c := cursor{j: j}
-		for offset, end := from, j.Stats().Next; ; {
-			j.mu.Lock()
-			if offset = j.lost.pass(max(offset, j.head.First)); offset >= end {
-				j.mu.Unlock()
-				return
-			}
-			seg := j.segmentAt(offset)
-			j.mu.Unlock()
-
-			msgs, err := c.read(seg, offset, weir.Size{Count: int(min(256, end-offset)), Bytes: 64 << 10})
-			if err != nil && !errors.Is(err, errEvicted) {
-				yield(weir.Message{}, err)
-				return
-			}
-			for _, m := range msgs {
-				if !yield(m, nil) {
-					return
-				}
-			}
-			offset += uint64(len(msgs))
-		}
-	}
-}
-
-// OffsetAt returns the offset of the first message appended at t or later.
-func (j *Journal) OffsetAt(t time.Time) (uint64, error) {
-	for {
-		j.mu.Lock()
-		i := sort.Search(len(j.segments), func(i int) bool { return !time.Unix(0, j.segments[i].time).Before(t) })
-		if i == len(j.segments) {
-			defer j.mu.Unlock()
-			return j.head.Synced.Offset, nil
-		}
-		seg := j.segments[i]
-		j.mu.Unlock()
-
-		offset := j.lost.pass(seg.base)
-		if offset >= seg.end {
-			return offset, nil
-		}
-		err := j.scan(seg, startOf(seg.base), func(s *scanner) error {
-			for offset = seg.base; offset < seg.end; offset = s.at.Offset {
-				f, err := s.peek()
-				switch invalid := errors.Is(err, errInvalid); {
-				case invalid && j.lost.pass(offset) > offset:
-					err = s.resync(seg.end)
-				case invalid, err == nil && !time.Unix(0, f.time).Before(t):
-					return nil // At damage, the reader is left to report it.
-				case err == nil:
-					s.skip(f)
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-		if !errors.Is(err, errEvicted) {
-			return offset, err
-		}
-	}
 }

@@ -20,8 +20,9 @@ import (
 const (
 	segmentHeaderSize = envelopeSize + 32
 	frameHeaderSize   = 32
-	// frameTarget is the payload size at which a frame is closed.
-	frameTarget = 32 << 10
+	// frameTarget is the payload size at which a frame is closed. With the message that
+	// passes it, most frames still fit Go's largest size class.
+	frameTarget = 31 << 10
 
 	flagLast     = 1 << 0 // the frame completes its append
 	flagProducer = 1 << 1

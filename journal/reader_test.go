@@ -3,10 +3,12 @@ package journal
 import (
 	"errors"
 	"maps"
+	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"pgregory.net/rapid"
 
@@ -215,5 +217,18 @@ func TestWaitTellsALargeMessageFromSmallOnes(t *testing.T) {
 			t.Errorf("message %d has %d bytes, and Wait says %d", n, size, bytes)
 		}
 		checkRange(t, must(r.Fetch(t.Context(), weir.Size{Count: 1})).Messages, uint64(n), uint64(n+1))
+	}
+}
+
+func TestAReaderThatStopsWithinAFrameDoesNotHoldIt(t *testing.T) {
+	j := openOn(t, disktest.New(), Config{})
+	fill(t, j, 2, 500, 100)
+	r := must(j.Reader("r"))
+	for next := uint64(0); next < 1000; next += 100 {
+		run := must(r.Fetch(t.Context(), weir.Size{Count: 100, Bytes: 1 << 20}))
+		checkRange(t, run.Messages, next, next+100)
+		frame := weak.Make(&run.Messages[99].Body[0])
+		runtime.GC()
+		equal(t, "the frame is freed", frame.Value(), nil)
 	}
 }
