@@ -132,6 +132,7 @@ func TestRefusalsNameTheCauseAndStoreNothing(t *testing.T) {
 	Equal(t, "spooled files left", len(Must(os.ReadDir(filepath.Join(f.dir, "data", "spool")))), 0)
 	Equal(t, "Allow", f.Do(405, http.MethodGet, "/v1/streams/s", "").Header.Get("Allow"), "POST")
 	f.Do(404, http.MethodGet, "/v1/streams/s/dead", "")
+	f.Do(404, http.MethodPost, "/v1/streams%2Fs", a)
 }
 
 func TestUnconfiguredStreamsAreLimited(t *testing.T) {

@@ -126,8 +126,10 @@ func handleUnrouted(mux *http.ServeMux, w http.ResponseWriter, req *http.Request
 		}
 	}
 	if name, ok := strings.CutPrefix(req.URL.Path, "/v1/streams/"); ok && req.Method == http.MethodPost {
-		writeError(w, http.StatusBadRequest, api.CheckName("stream", name))
-		return
+		if err := api.CheckName("stream", name); err != nil {
+			writeError(w, http.StatusBadRequest, err)
+			return
+		}
 	}
 	writeError(w, http.StatusNotFound, errors.New("there is no such endpoint: events go to POST /v1/streams/{stream}"))
 }
