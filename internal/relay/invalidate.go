@@ -146,13 +146,15 @@ func kafkaOffsets(buffer kafka.BufferStats, group []kafka.PartitionStats) (ends,
 // and that a later process would make too. Of what is rejected at intake, only a source's
 // counts, since other senders are told.
 func (v *invalidator) losses() (n uint64, known bool) {
-	hasSources := len(v.stream.sources) > 0
+	hasSources, delivery := len(v.stream.sources) > 0, v.sink.delivery.Stats()
 	switch b := v.stream.buffer.(type) {
 	case *localBuffer:
-		status := v.stream.status()
-		counts := status.Sinks[v.sink.name]
-		if n, known = counts.Skipped+counts.Dropped+counts.Dead+b.Stats().Eras, true; hasSources {
-			n += status.Rejected
+		// Only totals count: a letter that is retried must not make up for a new one.
+		stats := b.Stats()
+		reader := stats.Readers[v.sink.name]
+		n, known = stats.Dropped+stats.Eras+reader.Dropped+reader.Skipped+delivery.ParkedLost+b.dead[v.sink.name].stats().ever, true
+		if hasSources {
+			n += b.dead[""].stats().ever
 		}
 	case *sharedBuffer:
 		if n, known = b.dead[v.sink.name].Ever(); hasSources {
@@ -161,7 +163,7 @@ func (v *invalidator) losses() (n uint64, known bool) {
 		}
 	}
 	// Nothing counts what Kafka has removed, but a reader stops there until it is told to go on.
-	if errors.Is(v.sink.delivery.Stats().Cause, kafka.ErrPositionLost) {
+	if errors.Is(delivery.Cause, kafka.ErrPositionLost) {
 		n++
 	}
 	for _, f := range v.stream.sources {

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -86,6 +87,29 @@ func TestLostChangesResetTheCachesOnce(t *testing.T) {
 	v := f.relay.openStreams()[0].sinks["k"].invalidator
 	Eventually(t, "the losses have been counted", func() bool { return v.caughtUp.Load() != nil })
 	Equal(t, "keys after a restart", server.Do(t, "DBSIZE"), "1")
+}
+
+// Both may come between two looks, as they do while a long reset runs.
+func TestARetriedLetterHidesNoNewLoss(t *testing.T) {
+	t.Parallel()
+	server := Redis(t)
+	server.Kill()
+	f := start(t, t.TempDir(), invalidating(server, ""))
+	v := f.relay.openStreams()[0].sinks["k"].invalidator
+	f.Post("s", `{"v":1,"table":"public.users","op":"delete","old":{"id":1}}`)
+	f.AwaitSink("s", "k", func(k api.SinkStatus) bool { return k.Blocker != nil })
+	f.Do(200, http.MethodPost, "/v1/streams/s/sinks/k/skip", "")
+	losses := func() uint64 {
+		f.AwaitSink("s", "k", func(k api.SinkStatus) bool { return Drained(k) && k.Dead == 1 })
+		n, _ := v.losses()
+		return n
+	}
+	first := losses()
+
+	Equal(t, "start Redis", server.Start(), nil)
+	Contains(t, f.Do(200, http.MethodPost, "/v1/streams/s/dead/retry", "").Body, "1 dead letter delivered")
+	f.Post("s", `{"v":2}`)
+	Equal(t, "losses", []uint64{first, losses()}, []uint64{1, 2})
 }
 
 func TestCachesTellWhenTheRelayIsBehind(t *testing.T) {
