@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 )
@@ -51,10 +52,16 @@ func find(program string, patterns ...string) (string, error) {
 	return "", err
 }
 
-// FreeAddress returns a loopback address that nothing is listening on.
+// reserved keeps the connections of FreeAddress from being collected.
+var reserved sync.Map
+
+// FreeAddress returns a loopback address that nothing is listening on. A connection
+// stays on its port, so a server can bind it but the kernel gives it to nobody else.
 func FreeAddress() string {
 	l := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer l.Close()
+	defer Must(net.Dial("tcp", l.Addr().String())).Close()
+	reserved.Store(Must(l.Accept()), nil)
 	return l.Addr().String()
 }
 
