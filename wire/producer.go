@@ -25,7 +25,7 @@ type Producer struct {
 	priority limit.Priority
 	id       [producerIDSize]byte
 	wake     await.Nudge
-	stop     context.CancelFunc
+	stop     context.CancelCauseFunc
 	stopped  chan struct{}
 	singles  sync.Pool
 
@@ -60,9 +60,9 @@ func (c *Client) Producer(stream string, priority limit.Priority) (*Producer, er
 	p.singles.New = func() any { return &single{call: newCall(false)} }
 	rand.Read(p.id[:])
 	var ctx context.Context
-	ctx, p.stop = context.WithCancel(c.ctx)
+	ctx, p.stop = context.WithCancelCause(c.ctx)
 	if !c.jobs.start(func() { p.run(ctx) }) {
-		p.stop()
+		p.stop(weir.ErrClosed)
 		return nil, c.fail(weir.ErrClosed)
 	}
 	return p, nil
@@ -171,7 +171,7 @@ func (p *Producer) fail(err error) error { return p.client.failOn(p.stream, err)
 
 // Close ends the calls that wait with [weir.ErrClosed], and gives up on what is in doubt.
 func (p *Producer) Close() error {
-	p.stop()
+	p.stop(weir.ErrClosed)
 	<-p.stopped
 	return nil
 }

@@ -268,6 +268,15 @@ func TestClose(t *testing.T) {
 	})
 }
 
+func TestCloseEndsAWriteAsClosed(t *testing.T) {
+	onSite(t, wire.ServerConfig{}, func(t *testing.T, s *site) {
+		s.stall("s")
+		p := s.producer("s")
+		time.AfterFunc(time.Second, func() { p.Close() })
+		is(t, p.Write(t.Context(), messages("a")), weir.ErrClosed)
+	})
+}
+
 func TestIdleProducersGiveUpTheirPlaces(t *testing.T) {
 	onSite(t, wire.ServerConfig{MaxProducers: 1}, func(t *testing.T, s *site) {
 		producers := []*wire.Producer{s.producer("s"), s.producer("s")}
