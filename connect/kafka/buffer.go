@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/await"
@@ -51,20 +49,17 @@ type BufferConfig struct {
 // A batch that has a producer is known again, by every process, a few milliseconds
 // after it is stored. One that is repeated sooner is stored twice, with the same IDs.
 type Buffer struct {
-	cfg      BufferConfig
-	cluster  inspector
+	cfg BufferConfig
+	crew
 	appends  chan *appending
 	receipts receipts
 	keeper   keeper
+	// stall is stallTime, but for tests that count offsets on a loaded machine.
+	stall time.Duration
 	// trims says that Kafka deletes nothing by age.
 	trims atomic.Bool
 
-	life    context.Context
-	stop    context.CancelFunc
-	started sync.Once
-	jobs    sync.WaitGroup
-
-	mu      sync.Mutex
+	// These need mu.
 	stats   BufferStats
 	full    error
 	letters []*Letters
@@ -106,17 +101,16 @@ func NewBuffer(cfg BufferConfig) (*Buffer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
-	b := &Buffer{cfg: cfg, appends: make(chan *appending), receipts: receipts{loaded: make(chan struct{})}}
+	b := &Buffer{cfg: cfg, stall: stallTime, appends: make(chan *appending), receipts: receipts{loaded: make(chan struct{})}}
 	b.stats.Ends, b.readers = map[int32]uint64{}, map[string]bool{}
 	log, err := b.openLetters(cfg.Topic + ledgerSuffix)
 	if err != nil {
 		return nil, err
 	}
 	b.keeper = keeper{Buffer: b, turn: make(await.Turn, 1), log: log, book: book{log: log, end: -1}}
-	if err := b.cluster.init(cfg.Cluster); err != nil {
+	if err := b.init(cfg.Cluster, "topic "+cfg.Topic); err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
-	b.life, b.stop = context.WithCancel(context.Background())
 	return b, nil
 }
 
@@ -142,6 +136,9 @@ func (b *Buffer) start() {
 // all processes, share the work as the consumer group weir.TOPIC.NAME.readers. What
 // that has not read is kept until [Buffer.Forget], whether or not it is open.
 func (b *Buffer) Reader(name string) (weir.Reader, error) {
+	if b.life.Err() != nil {
+		return nil, weir.ErrClosed
+	}
 	source, err := NewSource(b.cfg.reader(name))
 	if err != nil {
 		return nil, err
@@ -165,7 +162,7 @@ var ErrReaderInUse = errors.New("some process is still reading as it")
 
 // Forget drops a reader's position, and so its hold on what it has not read.
 func (b *Buffer) Forget(ctx context.Context, name string) error {
-	return b.describe(b.cfg.Topic, b.keeper.alone(ctx, func(ctx context.Context) error {
+	return b.describe(b.keeper.alone(ctx, func(ctx context.Context) error {
 		for _, group := range []string{b.cfg.group(name), b.cfg.group(name) + seekSuffix} {
 			deleted, err := kadm.NewClient(b.cluster.client).DeleteGroup(ctx, group)
 			if err = cmp.Or(err, deleted.Err); errors.Is(err, kerr.NonEmptyGroup) {
@@ -204,46 +201,25 @@ func (b *Buffer) Stats() BufferStats {
 	return stats
 }
 
-func (b *Buffer) update(change func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	change()
-}
-
 // Close finishes the transaction under way, and fails the appends that are waiting.
 func (b *Buffer) Close() (err error) {
-	b.started.Do(func() {})
-	b.stop()
-	b.jobs.Wait()
-	b.cluster.client.Close()
-	for _, l := range append(b.letters, b.keeper.log) {
+	b.disband()
+	var all []*Letters
+	b.update(func() { all = b.letters })
+	for _, l := range all {
 		err = errors.Join(err, l.sink.Close())
 	}
-	return err
-}
-
-// describe makes an error fit to leave the package.
-func (b *Buffer) describe(topic string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if isAny(err, context.DeadlineExceeded, kgo.ErrClientClosed) {
-		err = b.cluster.link.explain(err)
-	}
-	return fmt.Errorf("kafka: topic %s: %w", topic, err)
+	return errors.Join(err, b.keeper.log.sink.Close())
 }
 
 // persist runs a job again whenever it fails, until the buffer is closed.
 func (b *Buffer) persist(job func() error) {
-	for failures := 1; ; failures++ {
+	for failures := 1; b.life.Err() == nil; failures++ {
 		began := time.Now()
 		if err := job(); time.Since(began) > time.Minute {
 			failures = 0
-		} else if retryDelay.Wait(b.life, failures, err) != nil {
-			return
-		}
-		if b.life.Err() != nil {
-			return
+		} else {
+			_ = retryDelay.Wait(b.life, failures, err) // The loop sees the end.
 		}
 	}
 }

@@ -151,14 +151,14 @@ func (b *Buffer) answerAtOnce(a *appending, maxBatchBytes int) bool {
 	b.update(func() { full = b.full })
 	switch prior, known := b.receipts.find(a.name); {
 	case known && prior.version != receiptVersion:
-		a.result <- b.describe(b.cfg.Topic+receiptsSuffix, fmt.Errorf("the batch has a receipt in format %d, and this version of Weir reads %d", prior.version, receiptVersion))
+		a.result <- b.describeAs("topic "+b.cfg.Topic+receiptsSuffix, fmt.Errorf("the batch has a receipt in format %d, and this version of Weir reads %d", prior.version, receiptVersion))
 	case known && prior.content == a.content:
 		a.receipt = weir.Receipt{Stored: int(prior.stored), Repeat: true}
 		a.result <- nil
 	case known:
 		a.result <- fmt.Errorf("%w: the producer sent other messages under that sequence", weir.ErrConflict)
 	case a.largest+recordOverhead > maxBatchBytes:
-		a.result <- b.describe(b.cfg.Topic, fmt.Errorf("a message of %d bytes is %w for its max.message.bytes or its readers, which allow %d", a.largest, weir.ErrTooLarge, maxBatchBytes))
+		a.result <- b.describe(fmt.Errorf("a message of %d bytes is %w for its max.message.bytes or its readers, which allow %d", a.largest, weir.ErrTooLarge, maxBatchBytes))
 	case full != nil && a.size.Count > 0:
 		a.result <- weir.Busy(reviewEvery, full)
 	default:

@@ -67,7 +67,7 @@ func (c *committer) session() error {
 	c.trims.Store(!topic.expires)
 	defer c.disconnect()
 	if err := c.prepare(abandonTime, requestTimeout); err != nil {
-		return c.describe(c.cfg.Topic, err)
+		return c.describe(err)
 	}
 	c.update(func() { c.stats.Partitions, c.stats.Blocked = topic.partitions, nil })
 
@@ -76,7 +76,7 @@ func (c *committer) session() error {
 		if len(group) == 0 {
 			continue
 		}
-		if err := c.describe(c.cfg.Topic, c.commit(group, size)); err != nil {
+		if err := c.describe(c.commit(group, size)); err != nil {
 			for _, a := range group {
 				a.result <- weir.Busy(time.Second, err)
 			}
@@ -144,16 +144,16 @@ func (c *committer) gather() (group []*appending, size weir.Size) {
 
 // commit returns once it has stopped reading the batches.
 func (c *committer) commit(group []*appending, size weir.Size) error {
-	if err := c.prepare(timeFor(size), stallTime); err != nil {
+	if err := c.prepare(timeFor(size), c.stall); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	stall := time.AfterFunc(stallTime, cancel)
+	stall := time.AfterFunc(c.stall, cancel)
 	defer stall.Stop()
 	// Nothing less fails a record that has been sent and not answered.
 	defer context.AfterFunc(ctx, c.client.Close)()
-	err := c.transact(ctx, group, func() { stall.Reset(stallTime) })
+	err := c.transact(ctx, group, func() { stall.Reset(c.stall) })
 	if err != nil && ctx.Err() != nil {
 		return context.DeadlineExceeded
 	}

@@ -53,6 +53,8 @@ func (l *Letters) ensure(ctx context.Context) error {
 	return l.buffer.ensureSingle(ctx, l.topic, map[string]string{retentionTime: forever, retentionBytes: forever, "max.message.bytes": strconv.Itoa(maxLetterBytes)})
 }
 
+func (l *Letters) describe(err error) error { return l.buffer.describeAs("topic "+l.topic, err) }
+
 // Append stores letters as [Sink.DeadLetters] does.
 func (l *Letters) Append(ctx context.Context, batch weir.Batch) (receipt weir.Receipt, err error) {
 	defer func() { l.ensured.Store(err == nil) }()
@@ -117,7 +119,7 @@ func (l *Letters) span(ctx context.Context) (held span, err error) {
 		l.ever.Store(uint64(held.to))
 		l.counted.Store(true)
 	}
-	return held, l.buffer.describe(l.topic, err)
+	return held, l.describe(err)
 }
 
 // All returns the letters, oldest first.
@@ -154,7 +156,7 @@ func (l *Letters) deleteBefore(ctx context.Context, offset int64) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := l.buffer.cluster.deleteBefore(ctx, l.topic, map[int32]int64{0: offset}); err != nil {
-		return l.buffer.describe(l.topic, err)
+		return l.describe(err)
 	}
 	_, err := l.span(ctx)
 	return err
@@ -169,7 +171,7 @@ func (l *Letters) Take(ctx context.Context, use func(weir.Source) error) error {
 	}
 	s, err := l.buffer.scan(ctx, l.topic, Earliest(), math.MaxInt64)
 	if err != nil {
-		return l.buffer.describe(l.topic, err)
+		return l.describe(err)
 	}
 	defer s.close()
 	return use(&taking{Letters: l, scan: s, end: uint64(held.to)})

@@ -64,9 +64,7 @@ type receipts struct {
 func (t *receipts) add(name weir.Origin, r receipt) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.age(); len(t.newer) >= receiptCount {
-		t.older, t.newer, t.since = t.newer, map[weir.Origin]receipt{}, time.Now()
-	}
+	t.age()
 	t.newer[name] = r
 }
 
@@ -81,7 +79,7 @@ func (t *receipts) find(name weir.Origin) (r receipt, known bool) {
 }
 
 func (t *receipts) age() {
-	if time.Since(t.since) > receiptTime {
+	if len(t.newer) >= receiptCount || time.Since(t.since) > receiptTime {
 		t.older, t.newer, t.since = t.newer, map[weir.Origin]receipt{}, time.Now()
 	}
 }

@@ -98,7 +98,7 @@ func (b *Buffer) runs(ctx context.Context, topic string, from Start, follow bool
 			}
 		}
 		if err != io.EOF { //nolint:errorlint // A broken connection's error may wrap it.
-			yield(nil, cmp.Or(ctx.Err(), b.describe(topic, err)))
+			yield(nil, cmp.Or(ctx.Err(), b.describeAs("topic "+topic, err)))
 		}
 	}
 }

@@ -47,7 +47,7 @@ type extent struct {
 // keepSpace is the keeper's job.
 func (k *keeper) keepSpace() {
 	for alive := true; alive; alive = pause(k.life, reviewEvery, nil) {
-		err := k.describe(k.cfg.Topic, k.alone(k.life, k.review))
+		err := k.describe(k.alone(k.life, k.review))
 		k.update(func() { k.stats.Err = err })
 	}
 }

@@ -20,9 +20,11 @@ import (
 
 func (s *stage) buffer() *Buffer { return s.bufferWith(BufferConfig{}) }
 
+// bufferWith returns a buffer that a loaded machine costs no lease, and no aborted transaction's offsets.
 func (s *stage) bufferWith(cfg BufferConfig) *Buffer {
-	cfg.Cluster, cfg.Topic = s.cluster, s.topic
+	cfg.Cluster, cfg.Topic, cfg.SessionTimeout = s.cluster, s.topic, time.Minute
 	b := Must(NewBuffer(cfg))
+	b.stall = time.Minute
 	s.t.Cleanup(func() { b.Close() })
 	return b
 }
@@ -77,6 +79,25 @@ func TestABatchThatFailsHalfWayLeavesNothingInABuffer(t *testing.T) {
 
 	Equal(t, "receipt of the retry", Must(s.insist(b, whole)), weir.Receipt{Stored: 100})
 	Eventually(t, "the retry can be read", func() bool { return len(s.stored(b)) == 101 })
+}
+
+func TestAClosedBufferSaysSo(t *testing.T) {
+	b := Must(NewBuffer(BufferConfig{Cluster: Cluster{Brokers: []string{FreeAddress()}}, Topic: "t"}))
+	letters, ctx := Must(b.Letters("")), t.Context()
+	b.Close()
+	failures := map[string]error{"Forget": b.Forget(ctx, "r")}
+	_, failures["Append"] = b.Append(ctx, keyedBatch("", 1, 1))
+	_, failures["Reader"] = b.Reader("r")
+	_, failures["Purge"] = letters.Purge(ctx)
+	_, failures["a letter"] = letters.Append(ctx, keyedBatch("", 1, 1))
+	for _, err := range b.Messages(ctx, Earliest(), false) {
+		failures["Messages"] = err
+	}
+	for call, err := range failures {
+		if !errors.Is(err, weir.ErrClosed) {
+			t.Errorf("%s: %v", call, err)
+		}
+	}
 }
 
 func TestABatchThatOutrunsItsReceiptKeepsItsIDs(t *testing.T) {

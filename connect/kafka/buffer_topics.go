@@ -43,7 +43,7 @@ type found struct {
 // ensure makes a topic if it is missing, and sees to it that one which exists loses no
 // records, unless a retention was chosen for it.
 func (b *Buffer) ensure(ctx context.Context, d design) (f found, err error) {
-	defer func() { err = b.describe(d.name, err) }()
+	defer func() { err = b.describeAs("topic "+d.name, err) }()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	admin := kadm.NewClient(b.cluster.client)
@@ -100,7 +100,7 @@ func (b *Buffer) ensure(ctx context.Context, d design) (f found, err error) {
 func (b *Buffer) ensureSingle(ctx context.Context, name string, settings map[string]string) error {
 	f, err := b.ensure(ctx, design{name, 1, settings})
 	if err == nil && f.partitions != 1 {
-		err = b.describe(name, fmt.Errorf("it has %d partitions, and must have one", f.partitions))
+		err = b.describeAs("topic "+name, fmt.Errorf("it has %d partitions, and must have one", f.partitions))
 	}
 	return err
 }

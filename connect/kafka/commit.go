@@ -95,7 +95,7 @@ func (s *Source) commit(ctx context.Context, topic layout, group string, as cred
 		request := kmsg.NewPtrOffsetCommitRequest()
 		request.Group, request.MemberID, request.Generation = group, as.member, as.generation
 		request.Topics = append(request.Topics, offsets)
-		response, err := request.RequestWith(ctx, s.client)
+		response, err := request.RequestWith(ctx, s.cluster.client)
 		if err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ func (s *Source) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 
 // read waits until a message is ready, and with a limit hands some out.
 func (s *Source) read(ctx context.Context, limit *weir.Size) (weir.Run, error) {
-	s.joined.Do(func() { s.jobs.Go(s.watch) })
+	s.started.Do(func() { s.jobs.Go(s.watch) })
 	if err := s.reading.Take(ctx); err != nil {
 		return weir.Run{}, err
 	}

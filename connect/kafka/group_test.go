@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -182,10 +183,25 @@ func TestFrozenMemberStartsNoWriteWhenItThaws(t *testing.T) {
 	Equal(t, "its next write", begun.Text(), "100")
 }
 
+// freeze returns once the broker has stopped, which its threads do some time after the signal.
+func freeze(t *testing.T, b *Broker) {
+	Equal(t, "freezing the broker", b.Signal(syscall.SIGSTOP), nil)
+	t.Cleanup(func() { _ = b.Signal(syscall.SIGCONT) }) // In case the test fails.
+	Eventually(t, "the broker has stopped", func() bool {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(b.Pid(), &status, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return err == nil && pid != 0
+	})
+}
+
 // Its broker is its own, to be stopped, and takes little metadata.
 func TestUnwellBroker(t *testing.T) {
+	NeedKafka(t)
+	start := sync.OnceValues(func() (*Broker, error) { return StartKafka("offset.metadata.max.bytes=200") })
+	go start() //nolint:errcheck // It starts beside the shared one, while this test waits for its turn.
 	t.Parallel()
-	b := Kafka(t, "offset.metadata.max.bytes=200")
+	b := Must(start())
+	t.Cleanup(func() { Equal(t, "closing the broker", b.Close(), nil) })
 
 	t.Run("metadata that does not fit is repeated", func(t *testing.T) {
 		s := stageOn(t, b, 1)
@@ -221,8 +237,7 @@ func TestUnwellBroker(t *testing.T) {
 		Write(t, sink, Messages(0, "10"), "ok")
 		_, lease := fetchExactly(t, source, 1)
 
-		Equal(t, "freezing the broker", b.Signal(syscall.SIGSTOP), nil)
-		defer b.Signal(syscall.SIGCONT) //nolint:errcheck // In case the test fails.
+		freeze(t, b)
 		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 		defer cancel()
 		Equal(t, "a write timed out", errors.Is(sink.Write(ctx, Messages(1, "11")), context.DeadlineExceeded), true)
@@ -237,9 +252,9 @@ func TestUnwellBroker(t *testing.T) {
 	t.Run("a buffer answers while the broker is silent", func(t *testing.T) {
 		s := stageOn(t, b, 1)
 		running, starting := s.buffer(), s.buffer()
+		running.stall = stallTime
 		Must(s.insist(running, keyedBatch("before", 1, 1)))
-		Equal(t, "freezing the broker", b.Signal(syscall.SIGSTOP), nil)
-		defer b.Signal(syscall.SIGCONT) //nolint:errcheck // In case the test fails.
+		freeze(t, b)
 
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()

@@ -7,10 +7,8 @@ import (
 
 // pause waits for so long or until woken, and reports whether ctx is still alive.
 func pause(ctx context.Context, most time.Duration, woken <-chan struct{}) bool {
-	timer := time.NewTimer(most)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(most):
 	case <-woken:
 	case <-ctx.Done():
 	}
@@ -23,3 +21,21 @@ func within(ctx, life context.Context) (context.Context, context.CancelFunc) {
 	unhook := context.AfterFunc(life, cancel)
 	return ctx, func() { unhook(); cancel() }
 }
+
+// patience is how many requests in a row may fail unreported, as when a leader moves.
+const patience = 8
+
+// A streak counts failures in a row.
+type streak struct{ failures, patience int }
+
+// note takes the result of a try, and returns it if it has failed too often to be kept quiet.
+func (s *streak) note(err error) (lasting error) {
+	if err == nil {
+		s.failures = 0
+	} else if s.failures++; s.failures > s.patience {
+		return err
+	}
+	return nil
+}
+
+func (s *streak) delay() time.Duration { return retryDelay.Delay(s.failures, nil) }

@@ -98,7 +98,7 @@ func (p *Pipe) Run(ctx context.Context) error {
 			p.note(func(s *PipeStats) { s.Err = err })
 			p.source.rewind()
 			failures++
-			pause(ctx, retryDelay.Delay(failures, err), nil)
+			_ = retryDelay.Wait(ctx, failures, err) // The loop sees the end.
 		default:
 			failures = 0
 		}

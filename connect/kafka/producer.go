@@ -81,7 +81,8 @@ func produce(ctx context.Context, client *kgo.Client, topic string, msgs []weir.
 type link struct{ failure atomic.Pointer[error] }
 
 func (l *link) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, conn net.Conn, err error) {
-	if l.failure.Store(&err); err == nil {
+	l.failure.Store(&err)
+	if err == nil {
 		recall.AtClose(conn)
 	}
 }

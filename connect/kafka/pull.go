@@ -13,15 +13,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
-const (
-	// A broker holds a request until it has records for it, or for this long. The wait
-	// starts short, since a partition that was left out may soon need the connection.
-	shortestPoll, longestPoll = 5 * time.Millisecond, 500 * time.Millisecond
-	// patience is how many requests in a row may fail unreported, as when a leader moves.
-	patience = 8
-)
+// A broker holds a request until it has records for it, or for this long. The wait
+// starts short, since a partition that was left out may soon need the connection.
+const shortestPoll, longestPoll = 5 * time.Millisecond, 500 * time.Millisecond
 
 // An ask is one partition of a request.
 type ask struct {
@@ -31,20 +28,20 @@ type ask struct {
 
 // pull is the job that fetches the partitions that one broker leads.
 func (s *Source) pull(broker int32) {
-	poll, failures := shortestPoll, 0
+	poll, failures := shortestPoll, streak{patience: patience}
 	for s.life.Err() == nil {
 		s.mu.Lock()
 		request, asks, all := s.plan(broker)
 		if len(asks) == 0 {
 			s.pullers[broker] = nil
-			changed := s.changed.Next()
+			await.Unlocked(s.life, &s.mu, s.changed.Next())
 			s.mu.Unlock()
-			pause(s.life, time.Hour, changed)
 			continue
 		}
 		s.mu.Unlock()
 
-		if poll = min(2*poll, longestPoll); all {
+		poll = min(2*poll, longestPoll)
+		if all {
 			poll = longestPoll
 		}
 		request.MaxWaitMillis = int32(poll.Milliseconds())
@@ -52,19 +49,12 @@ func (s *Source) pull(broker int32) {
 		if arrived {
 			poll = shortestPoll / 2
 		}
-		if failures++; err == nil {
-			failures = 0
-		}
-		s.update(func() {
-			if s.pullers[broker] = nil; failures > patience {
-				s.pullers[broker] = err
-			}
-		})
+		s.update(func() { s.pullers[broker] = failures.note(err) })
 		if err != nil {
 			s.review.Send() // The leader may have moved.
 		}
 		if err != nil && !arrived {
-			pause(s.life, retryDelay.Delay(failures, nil), nil)
+			pause(s.life, failures.delay(), nil)
 		}
 	}
 }
@@ -117,7 +107,7 @@ func (s *Source) plan(broker int32) (_ *kmsg.FetchRequest, _ map[int32]ask, all 
 
 // request sends a fetch and files its answers. It must be called without mu.
 func (s *Source) request(broker int32, request *kmsg.FetchRequest, asks map[int32]ask) (arrived bool, err error) {
-	response, err := request.RequestWith(s.life, s.client.Broker(int(broker)))
+	response, err := request.RequestWith(s.life, s.cluster.client.Broker(int(broker)))
 	if err != nil {
 		return false, err
 	}
@@ -160,7 +150,8 @@ func (s *Source) file(ctx context.Context, a ask, answer kmsg.FetchResponseTopic
 	if f.wanted != a.from || f.fault != nil || !f.lease.Held() {
 		return nil
 	}
-	if f.fault = fault; c.next <= f.wanted {
+	f.fault = fault
+	if c.next <= f.wanted {
 		return nil
 	}
 	if f.fetched == 0 {
@@ -168,7 +159,8 @@ func (s *Source) file(ctx context.Context, a ask, answer kmsg.FetchResponseTopic
 	}
 	s.turns++
 	f.chunks, f.fetched, f.wanted, f.filled = append(f.chunks, c), f.fetched+c.bytes, c.next, s.turns
-	if s.ends[answer.Partition] = answer.LastStableOffset; s.cfg.ReadUncommitted {
+	s.ends[answer.Partition] = answer.LastStableOffset
+	if s.cfg.ReadUncommitted {
 		s.ends[answer.Partition] = answer.HighWatermark
 	}
 	return nil
@@ -180,7 +172,7 @@ func (s *Source) outOfRange(ctx context.Context, a ask) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	partition, offset := a.feed.lease.Partition, a.from
-	_, has, err := s.retained(ctx, s.cfg.Topic, partition)
+	_, has, err := s.cluster.retained(ctx, s.cfg.Topic, partition)
 	var trimmed map[int32]int64
 	if err == nil && s.consult != nil {
 		_, trimmed, err = s.consult(ctx)

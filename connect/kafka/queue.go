@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/internal/await"
@@ -43,15 +41,9 @@ type QueueConfig struct {
 // whatever is unfinished each time that it is polled.
 type Queue struct {
 	cfg QueueConfig
-	inspector
+	crew
 	member string
-	life   context.Context
-	stop   context.CancelFunc
-	jobs   sync.WaitGroup
-	joined sync.Once
 
-	mu         sync.Mutex
-	changed    await.Signal
 	topic      layout
 	assigned   map[weir.Origin][]int32
 	sessions   []*session
@@ -83,7 +75,7 @@ const queuePiece = 1 << 20
 func NewQueue(cfg QueueConfig) (*Queue, error) {
 	cfg.Prefetch = cmp.Or(cfg.Prefetch, 500)
 	q := &Queue{cfg: cfg, member: weir.NewOrigin().String(), deliveries: defaultDeliveries, expired: map[int32]expiry{}, passed: map[int32]int64{}}
-	q.uncommitted, q.inflater.most = true, defaultBytes
+	q.cluster.uncommitted, q.inflater.most = true, defaultBytes
 	err := checkTopic(cfg.Topic)
 	switch {
 	case err != nil:
@@ -94,30 +86,28 @@ func NewQueue(cfg QueueConfig) (*Queue, error) {
 	case cfg.Prefetch < 0 || cfg.Prefetch > 100_000:
 		err = errors.New("the field Prefetch is not from 1 to 100,000")
 	default:
-		err = q.init(cfg.Cluster)
+		err = q.init(cfg.Cluster, "topic "+cfg.Topic+", group "+cfg.Group)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
-	q.life, q.stop = context.WithCancel(context.Background())
 	return q, nil
 }
 
 // Fetch implements [weir.Source].
 func (q *Queue) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
-	q.joined.Do(func() { q.jobs.Go(q.belong) })
+	q.started.Do(func() { q.jobs.Go(q.belong) })
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	for {
-		q.mu.Lock()
-		run := q.take(limit)
-		err, changed := q.describe(cmp.Or(q.life.Err(), q.outage())), q.changed.Next()
-		q.mu.Unlock()
-		if len(run.Messages) > 0 {
+		if run := q.take(limit); len(run.Messages) > 0 {
 			return run, nil
 		}
-		if err != nil {
+		if err := q.describe(cmp.Or(q.life.Err(), q.outage())); err != nil {
 			return weir.Run{}, err
 		}
-		if !pause(ctx, time.Hour, changed) {
+		await.Unlocked(ctx, &q.mu, q.changed.Next())
+		if ctx.Err() != nil {
 			return weir.Run{}, ctx.Err()
 		}
 	}
@@ -129,7 +119,8 @@ func (q *Queue) take(limit weir.Size) weir.Run {
 		q.served = (q.served + 1) % len(q.sessions)
 		if s := q.sessions[q.served]; len(s.parcels) > 0 && q.life.Err() == nil {
 			msgs := s.take(&s.parcels, handed, limit, decoding{&q.inflater, queuePiece})
-			if q.changed.Raise(); len(msgs) > 0 {
+			q.changed.Raise()
+			if len(msgs) > 0 {
 				return weir.Run{Lease: s.lease, Messages: msgs}
 			}
 		}
@@ -140,8 +131,9 @@ func (q *Queue) take(limit weir.Size) weir.Run {
 // Commit implements [weir.Source]. It accepts each record that is done, whatever is
 // unfinished before it.
 func (q *Queue) Commit(ctx context.Context, progress weir.Progress) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	for {
-		q.mu.Lock()
 		waiting := false
 		for _, s := range q.sessions {
 			if s.lease != progress.Lease {
@@ -155,25 +147,21 @@ func (q *Queue) Commit(ctx context.Context, progress weir.Progress) error {
 				waiting = waiting || l.state == accepted
 			}
 		}
-		changed := q.changed.Next()
-		q.mu.Unlock()
 		switch {
 		case q.life.Err() != nil:
 			return weir.ErrClosed
 		case !waiting:
 			return nil
-		case !pause(ctx, time.Hour, changed):
+		case ctx.Err() != nil:
 			return ctx.Err()
 		}
+		await.Unlocked(ctx, &q.mu, q.changed.Next())
 	}
 }
 
 // Close gives back what is unfinished, and leaves the group.
 func (q *Queue) Close() error {
-	q.joined.Do(func() {})
-	q.update(q.stop)
-	q.jobs.Wait()
-	q.client.Close()
+	q.disband()
 	return nil
 }
 
@@ -189,14 +177,6 @@ func (q *Queue) Stats() QueueStats {
 	return stats
 }
 
-// update must be called without mu.
-func (q *Queue) update(change func()) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	change()
-	q.changed.Raise()
-}
-
 func (q *Queue) outage() error {
 	err := q.trouble
 	for _, s := range q.sessions {
@@ -204,5 +184,3 @@ func (q *Queue) outage() error {
 	}
 	return cmp.Or(q.loss(), err)
 }
-
-func (q *Queue) describe(err error) error { return describe(q.life, q.cfg.Topic, q.cfg.Group, err) }

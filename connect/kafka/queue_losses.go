@@ -68,9 +68,9 @@ type expiry struct{ start, missed int64 }
 // still holds. The group's own first offset proves nothing: Kafka stores it late.
 func (q *Queue) findExpired(ctx context.Context, topic layout) (map[int32]expiry, error) {
 	// In this order, whatever happens between the requests makes a loss look smaller.
-	starts, startsErr := q.locate(ctx, topic, Earliest())
-	described, err := kadm.NewClient(q.client).DescribeShareGroupOffsets(ctx, q.cfg.Group)
-	ends, endsErr := q.locate(ctx, topic, Latest())
+	starts, startsErr := q.cluster.locate(ctx, topic, Earliest())
+	described, err := kadm.NewClient(q.cluster.client).DescribeShareGroupOffsets(ctx, q.cfg.Group)
+	ends, endsErr := q.cluster.locate(ctx, topic, Latest())
 	group := described[q.cfg.Group]
 	if err = cmp.Or(startsErr, err, group.Err, endsErr); err != nil {
 		return nil, fmt.Errorf("looking for expired records: %w", err)

@@ -39,23 +39,20 @@ type shareMember struct {
 }
 
 func (q *Queue) belong() {
-	m := shareMember{Queue: q}
-	for wait, failures := time.Duration(0), 0; pause(q.life, wait, nil); {
-		var err error
-		if wait, err = m.renew(q.life); err != nil {
-			failures++
-			wait, m.coordinator = retryDelay.Delay(failures, nil), nil
-		} else {
-			failures = 0
+	m, failures := shareMember{Queue: q}, streak{patience: patience}
+	for q.life.Err() == nil {
+		wait, err := m.renew(q.life)
+		lasting := failures.note(err)
+		if err != nil {
+			wait, m.coordinator = failures.delay(), nil
 		}
 		if m.epoch != firstEpoch && isAny(err, kerr.UnknownMemberID, kerr.FencedMemberEpoch, kerr.GroupIDNotFound) {
 			m.epoch, err = firstEpoch, nil
+		} else if kerr.IsRetriable(err) {
+			err = lasting
 		}
-		q.update(func() {
-			if q.trouble = err; kerr.IsRetriable(err) && failures <= patience {
-				q.trouble = nil
-			}
-		})
+		q.update(func() { q.trouble = err })
+		pause(q.life, wait, nil)
 	}
 	if m.coordinator != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), farewellTimeout)
@@ -69,7 +66,7 @@ func (q *Queue) belong() {
 func (m *shareMember) renew(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	topic, err := describeTopic(ctx, m.client, m.cfg.Topic)
+	topic, err := describeTopic(ctx, m.cluster.client, m.cfg.Topic)
 	if err != nil {
 		return 0, err
 	}
@@ -79,11 +76,11 @@ func (m *shareMember) renew(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	if m.coordinator == nil {
-		found := kadm.NewClient(m.client).FindGroupCoordinators(ctx, m.cfg.Group)[m.cfg.Group]
+		found := kadm.NewClient(m.cluster.client).FindGroupCoordinators(ctx, m.cfg.Group)[m.cfg.Group]
 		if found.Err != nil {
 			return 0, found.Err
 		}
-		m.coordinator = m.client.Broker(int(found.NodeID))
+		m.coordinator = m.cluster.client.Broker(int(found.NodeID))
 	}
 	response, err := m.heartbeat(ctx)
 	if err != nil {
@@ -97,7 +94,8 @@ func (m *shareMember) renew(ctx context.Context) (time.Duration, error) {
 	wait := time.Duration(response.HeartbeatIntervalMillis) * time.Millisecond
 	m.update(func() {
 		m.noteExpired(expired)
-		if m.topic = topic; response.Assignment != nil {
+		m.topic = topic
+		if response.Assignment != nil {
 			m.assigned = map[weir.Origin][]int32{}
 			for _, assigned := range response.Assignment.TopicPartitions {
 				m.assigned[assigned.TopicID] = assigned.Partitions
@@ -137,7 +135,7 @@ func (m *shareMember) configure(ctx context.Context) (bool, error) {
 	describe := kmsg.DescribeConfigsRequest{
 		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: m.cfg.Group}},
 	}
-	described, err := describe.RequestWith(ctx, m.client)
+	described, err := describe.RequestWith(ctx, m.cluster.client)
 	if err != nil {
 		return false, err
 	}
@@ -162,7 +160,7 @@ func (m *shareMember) configure(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	alter := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{missing}}
-	altered, err := alter.RequestWith(ctx, m.client)
+	altered, err := alter.RequestWith(ctx, m.cluster.client)
 	if err != nil {
 		return false, err
 	}
@@ -187,19 +185,16 @@ var errTooOld = errors.New("the broker cannot renew a share group's locks, which
 
 // converse is the job that takes records from one broker and answers for them.
 func (q *Queue) converse(s *session) {
-	for failures := 0; q.life.Err() == nil; {
+	failures := streak{patience: patience}
+	for q.life.Err() == nil {
 		err := cmp.Or(q.exchange(s), q.bury(s))
-		if failures++; err == nil {
-			failures = 0
-		}
 		q.mu.Lock()
-		if s.trouble = nil; failures > patience {
-			s.trouble = err
+		if s.trouble = failures.note(err); s.trouble != nil {
 			q.changed.Raise()
 		}
 		q.mu.Unlock()
 		if err != nil {
-			pause(q.life, retryDelay.Delay(failures, nil), nil)
+			pause(q.life, failures.delay(), nil)
 		}
 	}
 	q.hangUp(s)
@@ -221,7 +216,7 @@ func (q *Queue) exchange(s *session) error {
 	}
 
 	// A request that is cut short takes the connection with it, and so the session.
-	response, err := request.RequestWith(q.life, q.client.Broker(int(s.broker)))
+	response, err := request.RequestWith(q.life, q.cluster.client.Broker(int(s.broker)))
 	if err == nil {
 		err = answered(response.ErrorCode, response.ErrorMessage)
 	}
@@ -245,5 +240,5 @@ func (q *Queue) hangUp(s *session) {
 	ctx, cancel := context.WithTimeout(context.Background(), farewellTimeout)
 	defer cancel()
 	request := kmsg.ShareAcknowledgeRequest{GroupID: &q.cfg.Group, MemberID: &q.member, ShareSessionEpoch: lastEpoch}
-	_, _ = request.RequestWith(ctx, q.client.Broker(int(s.broker)))
+	_, _ = request.RequestWith(ctx, q.cluster.client.Broker(int(s.broker)))
 }

@@ -172,7 +172,7 @@ func TestExpiredRecordsStopAQueueUntilTheyArePassed(t *testing.T) {
 	msgs, lease := fetchExactly(t, first, 10)
 	Equal(t, "Commit", first.Commit(t.Context(), weir.Progress{Lease: lease, Next: msgs[9].Offset + 1}), nil)
 	expire(10)
-	topic := Must(describeTopic(t.Context(), first.client, s.topic))
+	topic := Must(describeTopic(t.Context(), first.cluster.client, s.topic))
 	Equal(t, "partitions that lost what was finished", len(Must(first.findExpired(t.Context(), topic))), 0)
 	first.Close()
 

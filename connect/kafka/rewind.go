@@ -1,8 +1,6 @@
 package kafka
 
-import (
-	"context"
-)
+import "context"
 
 // Rewind moves the group back to a place, or to the oldest record retained after it.
 // It moves no partition forward, and returns how many offsets there are to read again.
@@ -33,17 +31,17 @@ func (s *Source) move(ctx context.Context, to Start, choose func(at, place, end 
 	defer func() { err = s.describe(err) }()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	topic, err := describeTopic(ctx, s.client, s.cfg.Topic)
+	topic, err := describeTopic(ctx, s.cluster.client, s.cfg.Topic)
 	if err != nil {
 		return err
 	}
 	// What is done and not yet committed counts as behind the group.
 	_ = s.save(ctx)
-	view, err := s.survey(ctx, topic, s.cfg.Group)
+	view, err := s.cluster.survey(ctx, topic, s.cfg.Group)
 	if err != nil {
 		return err
 	}
-	places, ends, err := s.locateRetained(ctx, topic, to)
+	places, ends, err := s.cluster.locateRetained(ctx, topic, to)
 	if err != nil {
 		return err
 	}

@@ -98,7 +98,7 @@ func (v survey) resolve(partition int32, known map[int32]position) (at position,
 func (s *Source) SeekOffset(ctx context.Context, partition int32, offset uint64) error {
 	ctx, cancel := within(ctx, s.life)
 	defer cancel()
-	topic, has, err := s.retained(ctx, s.cfg.Topic, partition)
+	topic, has, err := s.cluster.retained(ctx, s.cfg.Topic, partition)
 	if err != nil {
 		return s.describe(err)
 	}
@@ -111,17 +111,7 @@ func (s *Source) SeekOffset(ctx context.Context, partition int32, offset uint64)
 // SeekTime implements [weir.Reader]. It is [Source.SeekOffset] for every partition,
 // and goes by the records' timestamps.
 func (s *Source) SeekTime(ctx context.Context, t time.Time) error {
-	ctx, cancel := within(ctx, s.life)
-	defer cancel()
-	topic, err := describeTopic(ctx, s.client, s.cfg.Topic)
-	if err != nil {
-		return s.describe(err)
-	}
-	offsets, err := s.locate(ctx, topic, AtTime(t))
-	if err != nil {
-		return s.describe(err)
-	}
-	return s.describe(s.seek(ctx, topic, offsets))
+	return s.move(ctx, AtTime(t), func(_, _, _ int64, _ bool) bool { return true })
 }
 
 func (s *Source) seek(ctx context.Context, topic layout, offsets map[int32]int64) error {
@@ -129,7 +119,7 @@ func (s *Source) seek(ctx context.Context, topic layout, offsets map[int32]int64
 		return err
 	}
 	defer s.offsets.Release()
-	view, err := s.survey(ctx, topic, s.cfg.Group)
+	view, err := s.cluster.survey(ctx, topic, s.cfg.Group)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -23,11 +22,7 @@ var ErrPositionLost = errors.New("position lost")
 type Source struct {
 	cfg SourceConfig
 	// Its client makes every request but those of membership, which have their own.
-	inspector
-	life   context.Context
-	stop   context.CancelFunc
-	jobs   sync.WaitGroup
-	joined sync.Once
+	crew
 	// review has the group's offsets looked at now, not at the next second.
 	review await.Nudge
 	tenure tenure
@@ -35,15 +30,13 @@ type Source struct {
 	// It returns where that was last seen, and how far the buffer has trimmed knowing of it.
 	consult func(context.Context) (last map[int32]position, trimmed map[int32]int64, _ error)
 
-	// The locks, in the order of taking. Only mu is never held for long.
+	// These are taken in this order, and before mu, which alone is never held for long.
 	reading await.Turn // guards the cursors and inflater
 	offsets await.Turn // is held from reading the group's offsets to acting on them, and to write them
-	mu      sync.Mutex
 
 	inflater      inflater
 	metadataLimit int // guarded by offsets
 
-	changed await.Signal
 	topic   layout
 	member  membership
 	feeds   map[int32]*feed
@@ -67,11 +60,10 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 		cfg: cfg, review: await.NewNudge(), reading: make(await.Turn, 1), offsets: make(await.Turn, 1), metadataLimit: defaultMetadataLimit,
 		feeds: map[int32]*feed{}, pullers: map[int32]error{}, known: map[int32]position{}, ends: map[int32]int64{},
 	}
-	s.uncommitted, s.inflater.most = cfg.ReadUncommitted, wholeBytes(cfg.MaxBytes)
-	if err := s.init(cfg.Cluster); err != nil {
+	s.cluster.uncommitted, s.inflater.most = cfg.ReadUncommitted, wholeBytes(cfg.MaxBytes)
+	if err := s.init(cfg.Cluster, "topic "+cfg.Topic+", group "+cfg.Group); err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
-	s.life, s.stop = context.WithCancel(context.Background())
 	return s, nil
 }
 
@@ -81,40 +73,12 @@ const requestTimeout = 15 * time.Second
 // Close leaves the group, so that others take its partitions at once. Call it after
 // the delivery has stopped.
 func (s *Source) Close() error {
-	s.joined.Do(func() {})
 	s.update(func() {
 		s.stop()
 		s.revokeAll()
 	})
-	s.jobs.Wait()
-	s.client.Close()
+	s.disband()
 	return nil
-}
-
-// update makes a change under mu, and wakes whoever waits for one.
-func (s *Source) update(change func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change()
-	s.changed.Raise()
-}
-
-func (s *Source) describe(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = s.link.explain(err)
-	}
-	return describe(s.life, s.cfg.Topic, s.cfg.Group, err)
-}
-
-// describe makes a consumer's error fit to leave the package.
-func describe(life context.Context, topic, group string, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case life.Err() != nil:
-		return weir.ErrClosed
-	}
-	return fmt.Errorf("kafka: topic %s, group %s: %w", topic, group, err)
 }
 
 // SourceStats is a snapshot of a source. What it says of the group is up to a

@@ -121,7 +121,7 @@ func TestAbortedRecordsAndMarkersAreGaps(t *testing.T) {
 }
 
 func TestMemoryIsBoundedUnderEveryCompression(t *testing.T) {
-	const memory, each = 256 << 10, 300
+	const memory, each = 256 << 10, 150
 	codecs := []kgo.CompressionCodec{kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
 	s := newStage(t, 12)
 	padding := bytes.Repeat([]byte{' '}, 10<<10)
@@ -129,7 +129,7 @@ func TestMemoryIsBoundedUnderEveryCompression(t *testing.T) {
 		client := s.client(kgo.ProducerBatchCompression(codec), kgo.ProducerBatchMaxBytes(8<<20), kgo.ManualFlushing())
 		for partition := range int32(3) {
 			for _, r := range numbered(int32(i)*3+partition, 0, each) {
-				r.Value = append(r.Value, padding...) // One batch is a dozen times the memory.
+				r.Value = append(r.Value, padding...) // One batch is six times the memory.
 				client.Produce(t.Context(), r, nil)
 			}
 		}
@@ -145,7 +145,7 @@ func TestMemoryIsBoundedUnderEveryCompression(t *testing.T) {
 			}
 			next[m.ID.Partition]++
 		}
-		if buffered := source.Stats().BufferedBytes; buffered > memory+200<<10 { // A snappy batch is 150 KiB.
+		if buffered := source.Stats().BufferedBytes; buffered > memory+125<<10 { // A snappy batch is 75 KiB.
 			t.Fatalf("%d bytes are buffered", buffered)
 		}
 	}

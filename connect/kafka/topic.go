@@ -59,12 +59,6 @@ type inspector struct {
 	uncommitted bool
 }
 
-// init touches no network.
-func (in *inspector) init(cluster Cluster) (err error) {
-	in.client, err = cluster.client(kgo.RetryTimeout(requestTimeout/2), kgo.WithHooks(&in.link))
-	return err
-}
-
 // locate returns a place's offset in each partition. With an error, it returns those
 // that it could find.
 func (in *inspector) locate(ctx context.Context, topic layout, place Start) (map[int32]int64, error) {

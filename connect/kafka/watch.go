@@ -28,7 +28,7 @@ func (s *Source) watch() {
 	review := func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		topic, err := describeTopic(ctx, s.client, s.cfg.Topic)
+		topic, err := describeTopic(ctx, s.cluster.client, s.cfg.Topic)
 		if err != nil {
 			return err
 		}
@@ -42,25 +42,22 @@ func (s *Source) watch() {
 			leave = left
 		}
 		err = cmp.Or(s.reconcile(ctx, topic), s.save(ctx))
-		ends, endsErr := s.locate(ctx, topic, Latest())
+		ends, endsErr := s.cluster.locate(ctx, topic, Latest())
 		s.update(func() { maps.Copy(s.ends, ends) })
 		return cmp.Or(err, endsErr)
 	}
 
-	for failures := 0; ; {
+	failures := streak{patience: patience / 2}
+	for {
 		err, wait := review(s.life), reviewEvery
 		if isFenced(err) || errors.Is(err, errUnstable) {
 			err, wait = nil, 5*reviewGap
 		}
-		if failures++; err == nil {
-			failures = 0
+		// Kafka calls a failure retriable if it passes, as it does while a broker starts.
+		if lasting := failures.note(err); kerr.IsRetriable(err) {
+			err = lasting
 		}
-		s.update(func() {
-			// Kafka calls a failure retriable if it passes, as it does while a broker starts.
-			if s.trouble = err; kerr.IsRetriable(err) && failures <= patience/2 {
-				s.trouble = nil
-			}
-		})
+		s.update(func() { s.trouble = err })
 		if !pause(s.life, reviewGap, nil) || !pause(s.life, wait, s.review) {
 			return
 		}
@@ -102,7 +99,7 @@ func (s *Source) reconcile(ctx context.Context, topic layout) error {
 	if len(before) > 0 {
 		ctx = kadm.RequireStable(ctx)
 	}
-	view, err := s.survey(ctx, topic, s.cfg.Group)
+	view, err := s.cluster.survey(ctx, topic, s.cfg.Group)
 	if err == nil && len(before) > 0 && len(view.commits) == 0 {
 		err = s.begin(ctx, topic, view, as)
 	}
@@ -183,7 +180,7 @@ func (s *Source) begin(ctx context.Context, topic layout, view survey, as creden
 		if !found && len(known) == 0 {
 			if starts == nil {
 				var err error
-				if starts, err = s.locate(ctx, topic, s.cfg.Start); err != nil {
+				if starts, err = s.cluster.locate(ctx, topic, s.cfg.Start); err != nil {
 					return err
 				}
 			}
