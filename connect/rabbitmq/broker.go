@@ -51,10 +51,11 @@ type connection struct {
 	socket *socket
 }
 
-// connect dials and runs prepare, and gives up on both when ctx ends.
-func (b broker) connect(ctx context.Context, name string, prepare func(context.Context, *connection) error) (*connection, error) {
+// connect dials and runs prepare, and gives up on both when ctx or its owner's life ends.
+func (b broker) connect(ctx, life context.Context, name string, prepare func(context.Context, *connection) error) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
+	defer context.AfterFunc(life, cancel)()
 	c := &connection{}
 	keep := func() bool { return true }
 	cfg := amqp.Config{TLSClientConfig: b.tls.Clone(), Properties: amqp.NewConnectionProperties()}

@@ -3,6 +3,7 @@ package rabbitmq_test
 import (
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -36,6 +37,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // They mostly wait. The command line, parsed later, overrides this.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/weirflow/weir/internal/testenv.(*Daemon).Start.func1"),
 		goleak.Cleanup(func(code int) {
 			if shared != nil {
@@ -231,20 +233,7 @@ func (f *fixture) awaitAcked(s *rabbitmq.Source, n int) {
 // deliver runs a delivery until stop is called or the test ends.
 func (f *fixture) deliver(source weir.Source, sink weir.Sink, cfg deliver.Config) (stop func()) {
 	cfg.Backoff = limit.Backoff{Initial: 10 * time.Millisecond, Max: 200 * time.Millisecond}
-	d := Must(deliver.Open(source, sink, cfg))
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := d.Run(ctx); err != nil {
-			f.Error(err)
-		}
-	})
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	f.Cleanup(stop)
-	return stop
+	return Background(f, Must(deliver.Open(source, sink, cfg)).Run)
 }
 
 // A table is a sink that has one effect for each ID, as a SQL sink does.

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/await"
 )
 
 // maxChannels is how many writes publish at once.
@@ -23,7 +24,7 @@ type publisher struct {
 	sink  *Sink
 	conn  *connection
 	alarm atomic.Pointer[alarm]
-	slots chan struct{}
+	slots await.Turn
 	idle  chan *outlet
 	// fits is the size of a body that the broker has been seen to take.
 	fits atomic.Int64
@@ -58,7 +59,7 @@ func (a *alarm) busy() error {
 }
 
 func newPublisher(s *Sink, conn *connection) *publisher {
-	p := &publisher{sink: s, conn: conn, slots: make(chan struct{}, maxChannels), idle: make(chan *outlet, maxChannels)}
+	p := &publisher{sink: s, conn: conn, slots: make(await.Turn, maxChannels), idle: make(chan *outlet, maxChannels)}
 	p.alarm.Store(&alarm{raised: make(chan struct{})})
 	blocks, closes := conn.NotifyBlocked(make(chan amqp.Blocking, 1)), conn.NotifyClose(make(chan *amqp.Error, 1))
 	s.running.Go(func() {
@@ -112,7 +113,7 @@ func (p *publisher) close() {
 // send gives an outcome to each parcel that has not been tried.
 func (p *publisher) send(parcels []parcel) {
 	p.slots <- struct{}{}
-	defer func() { <-p.slots }()
+	defer p.slots.Release()
 	var left []*parcel
 	var delays ticks
 	for i := range parcels {

@@ -61,7 +61,7 @@ func (s *Source) openSession(ctx context.Context) (*session, error) {
 	if s.refusal != nil {
 		return nil, s.refusal
 	}
-	_, err := s.broker.connect(ctx, "weir source "+s.cfg.Queue, n.prepare)
+	_, err := s.broker.connect(ctx, s.life, "weir source "+s.cfg.Queue, n.prepare)
 	return n, err
 }
 

@@ -169,10 +169,7 @@ func (s *Sink) connected(ctx context.Context) (*publisher, error) {
 	if pub := s.publisher; pub != nil && !pub.conn.IsClosed() {
 		return pub, nil
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.life, cancel)()
-	conn, err := s.broker.connect(ctx, "weir sink "+s.cfg.Queue+s.cfg.Exchange, func(_ context.Context, c *connection) error {
+	conn, err := s.broker.connect(ctx, s.life, "weir sink "+s.cfg.Queue+s.cfg.Exchange, func(_ context.Context, c *connection) error {
 		recall.AtClose(c.socket.Conn)
 		return s.declare(c)
 	})

@@ -162,9 +162,6 @@ func (s *Source) fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 }
 
 func (s *Source) connect(ctx context.Context) (err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.life, cancel)()
 	if s.log == nil {
 		s.log, s.memory, err = openMemoryLog(s.cfg.Dir)
 	}

@@ -134,7 +134,8 @@ func TestMessagesThatGrowDoNotFillMemory(t *testing.T) {
 func TestAStalledSinkHandsBackOnceAndRepeatsNothing(t *testing.T) {
 	eachType(t, func(f *fixture) {
 		f.publish(numbers(0, 10)...)
-		s := f.source(rabbitmq.SourceConfig{Hold: 1500 * time.Millisecond})
+		// A prefetch that had to grow might not do so within Hold.
+		s := f.source(rabbitmq.SourceConfig{Hold: 1500 * time.Millisecond, Prefetch: 20})
 		run := f.fetch(s, 10)
 		f.awaitIdle(10)
 		Eventually(f, "the pause shows", func() bool { return s.Stats().HandBacks == 1 })
