@@ -1,6 +1,7 @@
 package link_test
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/tls"
 	"encoding/binary"
@@ -118,10 +119,12 @@ func TestKeepAliveGivesWayButARequestDoesNot(t *testing.T) {
 	go func() { _ = server.Serve(ln) }()
 	defer server.Close()
 
+	// An http.Client may close a connection of its own accord, on a loaded machine.
 	get := func(path string) {
-		transport := new(http.Transport)
-		t.Cleanup(transport.CloseIdleConnections)
-		answer, err := (&http.Client{Transport: transport}).Get("http://" + ln.Addr().String() + path)
+		conn := Must(net.Dial("tcp", ln.Addr().String()))
+		t.Cleanup(func() { conn.Close() })
+		fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: test\r\n\r\n", path)
+		answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
 		if err != nil {
 			t.Error(err)
 			return

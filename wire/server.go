@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
-	"github.com/weirflow/weir/internal/await"
 	"github.com/weirflow/weir/limit"
 	"github.com/weirflow/weir/link"
 )
@@ -88,7 +87,7 @@ func (s *Server) accept(ctx context.Context, listener net.Listener, serve func(n
 		default: // Such as a lack of file descriptors, which passes.
 			s.report(listener.Addr(), err)
 			failures++
-			_ = await.Sleep(ctx, backoff.Delay(failures, err))
+			_ = backoff.Wait(ctx, failures, err)
 		}
 	}
 	return nil

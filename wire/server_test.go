@@ -45,6 +45,7 @@ func TestTokens(t *testing.T) {
 func serveTCP(t testing.TB, cfg wire.ServerConfig) (address string) {
 	j := Must(journal.Open(t.TempDir(), journal.Config{}))
 	cfg.Publish = func(context.Context, string) (weir.Appender, error) { return j, nil }
+	cfg.Hold, cfg.Handshake = time.Minute, time.Minute // Time is real here.
 	server, listener := Must(wire.NewServer(cfg)), Must(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { Equal(t, "Close", j.Close(), nil) })
 	Background(t, func(ctx context.Context) error { return server.Serve(ctx, listener) })

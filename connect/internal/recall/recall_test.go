@@ -19,8 +19,11 @@ func TestWhatWasNotSentNeverArrives(t *testing.T) {
 	recall.AtClose(tls.Client(client, &tls.Config{}))
 
 	// The server reads nothing yet, so the end of this stays with the client's kernel.
-	Equal(t, "error", client.SetWriteDeadline(time.Now().Add(500*time.Millisecond)), nil)
-	written, _ := client.Write(make([]byte, 64<<20))
+	data, written := make([]byte, 64<<20), 0
+	for written == 0 { // The deadline may pass before the write begins.
+		Equal(t, "error", client.SetWriteDeadline(time.Now().Add(50*time.Millisecond)), nil)
+		written, _ = client.Write(data)
+	}
 	Equal(t, "error", client.Close(), nil)
 	if arrived, _ := io.Copy(io.Discard, server); arrived >= int64(written) {
 		t.Errorf("%d bytes arrived, of %d", arrived, written)
