@@ -23,7 +23,7 @@ var dialect = sqlsink.Dialect{
 	CreateLedger: []sqlsink.Statement{
 		{SQL: `CREATE TABLE IF NOT EXISTS weir_ledger (
 			scope BIGINT NOT NULL, digest BIGINT NOT NULL, received BIGINT NOT NULL, expires BIGINT NOT NULL, repeats BIGINT NOT NULL DEFAULT 0,
-			id VARBINARY(191) NOT NULL, message VARBINARY(64) NOT NULL, latest VARBINARY(64) NOT NULL, offsets MEDIUMBLOB,
+			id VARBINARY(191) NOT NULL, message VARBINARY(64) NOT NULL, offsets MEDIUMBLOB,
 			PRIMARY KEY (scope, id), KEY (expires))` + tableOptions},
 		{SQL: `CREATE TABLE IF NOT EXISTS weir_pruned (scope BIGINT, message VARBINARY(64), PRIMARY KEY (scope, message))` + tableOptions},
 		{SQL: `CREATE TABLE IF NOT EXISTS weir_tables (name VARCHAR(191) PRIMARY KEY, version INT NOT NULL, scope BIGINT NOT NULL, filled INT NOT NULL)` + tableOptions},

@@ -105,13 +105,12 @@ func (t tx) Query(s sqlsink.Statement) (texts [][]string, err error) {
 }
 
 func (t tx) Claim(scope, expires int64, entries []sqlsink.Entry) ([]sqlsink.Entry, error) {
-	values, ids := make([]any, 0, 7*len(entries)), []any{scope}
+	values, ids := make([]any, 0, 6*len(entries)), []any{scope}
 	for _, e := range entries {
-		values, ids = append(values, scope, expires, e.ID, e.Message, e.Latest, e.Digest, e.Time), append(ids, e.ID)
+		values, ids = append(values, scope, expires, e.ID, e.Message, e.Digest, e.Time), append(ids, e.ID)
 	}
-	count, err := t.exec(`INSERT INTO weir_ledger (scope, expires, id, message, latest, digest, received) VALUES `+list("(?,?,?,?,?,?,?)", len(entries))+`
-		ON DUPLICATE KEY UPDATE repeats = repeats + 1,
-			expires = greatest(expires, VALUES(expires)), latest = greatest(latest, VALUES(message), VALUES(latest))`, values)
+	count, err := t.exec(`INSERT INTO weir_ledger (scope, expires, id, message, digest, received) VALUES `+list("(?,?,?,?,?,?)", len(entries))+`
+		ON DUPLICATE KEY UPDATE repeats = repeats + 1, expires = greatest(expires, VALUES(expires))`, values)
 	if err != nil || count == int64(len(entries)) { // A row that was there counts twice.
 		return nil, err
 	}
@@ -124,8 +123,7 @@ func (t tx) Claim(scope, expires int64, entries []sqlsink.Entry) ([]sqlsink.Entr
 }
 
 func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Message) (skipped []int, err error) {
-	start := 0
-	for chunk := range sqlsink.Chunks(msgs) {
+	for start, chunk := range sqlsink.Chunks(msgs) {
 		passed, err := t.insertMissing(table, stream, chunk)
 		if err != nil {
 			return nil, err
@@ -133,7 +131,6 @@ func (t tx) InsertEvents(table *sqlsink.Table, stream string, msgs []weir.Messag
 		for _, i := range passed {
 			skipped = append(skipped, start+i)
 		}
-		start += len(chunk)
 	}
 	return skipped, nil
 }

@@ -69,8 +69,7 @@ func (t tx) insertMissing(table *sqlsink.Table, stream string, msgs []weir.Messa
 		SELECT n - 1 FROM unnest($1::text[]) WITH ORDINALITY offered (id, n) WHERE id COLLATE "C" NOT IN (SELECT id FROM added) ORDER BY n`,
 		target(table), cast("received_at"), cast("body"), columnName(table, "id"))
 
-	start := 0
-	for chunk := range sqlsink.Chunks(msgs) {
+	for start, chunk := range sqlsink.Chunks(msgs) {
 		ids, times, bodies := dialect.EventColumns(stream, chunk)
 		var n int
 		rows, _ := t.conn.Query(t.ctx, insert, ids, stream, times, bodies) // ForEachRow returns the error.
@@ -81,7 +80,6 @@ func (t tx) insertMissing(table *sqlsink.Table, stream string, msgs []weir.Messa
 		if err != nil {
 			return nil, err
 		}
-		start += len(chunk)
 	}
 	return skipped, nil
 }

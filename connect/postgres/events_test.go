@@ -68,8 +68,8 @@ var copyTests = map[string]func(*testing.T, Database){
 	"the ledger is read by id, whatever its statistics": func(t *testing.T, d Database) {
 		d.Exec(t, `CREATE TABLE t (n int, read bigint DEFAULT pg_stat_get_xact_tuples_returned(to_regclass('weir_ledger_pkey')))`)
 		Write(t, newSink(t, d.URL, sqltable.Config{Table: "t"}), numbered(0, 0), "ok")
-		const fill = `INSERT INTO weir_ledger (scope, digest, received, expires, id, message, latest)
-			SELECT scope + %d, 0, 0, 1e10, g, '', '' FROM weir_tables, generate_series(1, 3000) g`
+		const fill = `INSERT INTO weir_ledger (scope, digest, received, expires, id, message)
+			SELECT scope + %d, 0, 0, 1e10, g, '' FROM weir_tables, generate_series(1, 3000) g`
 		d.Exec(t, `ALTER TABLE weir_ledger SET (autovacuum_enabled = off)`, `DELETE FROM weir_ledger`, fmt.Sprintf(fill, -1), `ANALYZE weir_ledger`, fmt.Sprintf(fill, 0))
 		msgs := numbered(100, 100)
 		for i := range msgs {

@@ -37,7 +37,7 @@ var dialect = sqlsink.Dialect{
 		{SQL: `DO $$ BEGIN IF to_regclass('weir_ledger') IS NULL THEN
 			CREATE TABLE weir_ledger (
 				scope bigint NOT NULL, digest bigint NOT NULL, received bigint NOT NULL, expires bigint NOT NULL, repeats bigint NOT NULL DEFAULT 0,
-				id text COLLATE "C" NOT NULL, message text COLLATE "C" NOT NULL, latest text COLLATE "C" NOT NULL, offsets text, PRIMARY KEY (scope, id));
+				id text COLLATE "C" NOT NULL, message text COLLATE "C" NOT NULL, offsets text, PRIMARY KEY (scope, id));
 			CREATE INDEX ON weir_ledger (expires);
 		END IF; END $$`},
 		{SQL: `CREATE TABLE IF NOT EXISTS weir_pruned (scope bigint, message text COLLATE "C", PRIMARY KEY (scope, message))`},

@@ -90,20 +90,19 @@ func (t tx) Query(s sqlsink.Statement) (rows [][]string, err error) {
 
 const claim = `
 	WITH claimed AS (
-		INSERT INTO weir_ledger AS l (scope, expires, id, message, latest, digest, received)
-		SELECT $1::bigint, $2::bigint, unnest($3::text[]), unnest($4::text[]), unnest($5::text[]), unnest($6::bigint[]), unnest($7::bigint[])
-		ON CONFLICT (scope, id) DO UPDATE SET repeats = l.repeats + 1,
-			expires = greatest(l.expires, excluded.expires), latest = greatest(l.latest, excluded.message, excluded.latest)
+		INSERT INTO weir_ledger AS l (scope, expires, id, message, digest, received)
+		SELECT $1::bigint, $2::bigint, unnest($3::text[]), unnest($4::text[]), unnest($5::bigint[]), unnest($6::bigint[])
+		ON CONFLICT (scope, id) DO UPDATE SET repeats = l.repeats + 1, expires = greatest(l.expires, excluded.expires)
 		RETURNING repeats, ` + sqlsink.EntryColumns + `)
 	SELECT ` + sqlsink.EntryColumns + ` FROM claimed WHERE repeats > 0`
 
 func (t tx) Claim(scope, expires int64, entries []sqlsink.Entry) ([]sqlsink.Entry, error) {
 	n := len(entries)
-	ids, messages, latest, digests, times := make([]string, n), make([]string, n), make([]string, n), make([]int64, n), make([]int64, n)
+	ids, messages, digests, times := make([]string, n), make([]string, n), make([]int64, n), make([]int64, n)
 	for i, e := range entries {
-		ids[i], messages[i], latest[i], digests[i], times[i] = e.ID, e.Message, e.Latest, e.Digest, e.Time
+		ids[i], messages[i], digests[i], times[i] = e.ID, e.Message, e.Digest, e.Time
 	}
-	rows, _ := t.conn.Query(t.ctx, claim, scope, expires, ids, messages, latest, digests, times) // CollectRows returns the error.
+	rows, _ := t.conn.Query(t.ctx, claim, scope, expires, ids, messages, digests, times) // CollectRows returns the error.
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (e sqlsink.Entry, err error) {
 		err = row.Scan(&e.ID, &e.Message, &e.Digest, &e.Time)
 		return e, err

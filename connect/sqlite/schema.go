@@ -29,7 +29,7 @@ var dialect = sqlsink.Dialect{
 	CreateLedger: []sqlsink.Statement{
 		{SQL: `CREATE TABLE IF NOT EXISTS weir_ledger (
   scope INTEGER, digest INTEGER NOT NULL, received INTEGER NOT NULL, expires INTEGER NOT NULL, repeats INTEGER NOT NULL DEFAULT 0,
-  id TEXT, message TEXT NOT NULL, latest TEXT NOT NULL, offsets TEXT, PRIMARY KEY (scope, id)
+  id TEXT, message TEXT NOT NULL, offsets TEXT, PRIMARY KEY (scope, id)
 ) WITHOUT ROWID`},
 		{SQL: `CREATE INDEX IF NOT EXISTS weir_ledger_expires ON weir_ledger (expires)`},
 		{SQL: `CREATE TABLE IF NOT EXISTS weir_pruned (scope INTEGER, message TEXT, PRIMARY KEY (scope, message)) WITHOUT ROWID`},

@@ -47,20 +47,20 @@ func (c *conn) Query(s sqlsink.Statement) (rows [][]string, err error) {
 
 func (c *conn) Claim(scope, expires int64, entries []sqlsink.Entry) ([]sqlsink.Entry, error) {
 	const (
-		add = `INSERT INTO weir_ledger (scope, id, expires, message, latest, digest, received) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
+		add = `INSERT INTO weir_ledger (scope, id, expires, message, digest, received) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`
 
-		repeat = `UPDATE weir_ledger SET repeats = repeats + 1, expires = max(expires, ?3), latest = max(latest, ?4, ?5)
+		repeat = `UPDATE weir_ledger SET repeats = repeats + 1, expires = max(expires, ?3)
 			WHERE scope = ?1 AND id = ?2 RETURNING ` + sqlsink.EntryColumns
 	)
 	var found [][]string
 	for _, e := range entries {
-		args := []any{scope, e.ID, expires, e.Message, e.Latest, e.Digest, e.Time}
+		args := []any{scope, e.ID, expires, e.Message, e.Digest, e.Time}
 		added, err := c.Exec(sqlsink.Statement{SQL: add, Args: args})
 		if err != nil {
 			return nil, err
 		}
 		if added[0] == 0 {
-			rows, err := c.Query(sqlsink.Statement{SQL: repeat, Args: args[:5]})
+			rows, err := c.Query(sqlsink.Statement{SQL: repeat, Args: args[:3]})
 			if err != nil {
 				return nil, err
 			}

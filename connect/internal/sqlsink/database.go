@@ -21,7 +21,7 @@ type Tx interface {
 	Query(statement Statement) ([][]string, error)
 	// Claim adds entries, whose ids differ, to the ledger in the order given. Where
 	// it finds one with the id already, it waits for that to be committed, locks it,
-	// sets its repeats, latest and expires, and returns it.
+	// sets its repeats and expires, and returns it.
 	Claim(scope, expires int64, entries []Entry) (found []Entry, err error)
 	// InsertEvents inserts into a default table, passing over ids that it has. It
 	// returns, in order, the indexes of the messages that made no row. It may add

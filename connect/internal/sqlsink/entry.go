@@ -39,8 +39,6 @@ type Entry struct {
 	// is its own, in microseconds.
 	Message      string
 	Digest, Time int64
-	// Latest is the greatest of the other messages that have had the id, if any.
-	Latest string
 }
 
 func newEntry(stream string, m *weir.Message) Entry {

@@ -35,28 +35,34 @@ func idsOf(msgs []weir.Message) iter.Seq[weir.ID] {
 	}
 }
 
-func setOf(ids iter.Seq[weir.ID]) idSet {
-	set := idSet{blocks: map[weir.ID]*block{}}
+func newIDSet() *idSet { return &idSet{blocks: map[weir.ID]*block{}} }
+
+func setOf(ids iter.Seq[weir.ID]) *idSet {
+	set := newIDSet()
+	set.add(ids)
+	return set
+}
+
+func (s *idSet) add(ids iter.Seq[weir.ID]) {
 	var b *block
 	for id := range ids {
 		if id.Partition == weir.Unplaced {
-			set.unplaced = append(set.unplaced, id.String())
+			s.unplaced = append(s.unplaced, id.String())
 			continue
 		}
 		if b == nil || blockOf(b.first) != blockOf(id) {
-			if b = set.blocks[blockOf(id)]; b == nil {
+			if b = s.blocks[blockOf(id)]; b == nil {
 				b = &block{first: id, last: id}
-				set.blocks[blockOf(id)] = b
+				s.blocks[blockOf(id)] = b
 			}
 		}
 		b.first.Offset, b.last.Offset = min(b.first.Offset, id.Offset), max(b.last.Offset, id.Offset)
 		b.members[id.Offset%blockSize/64] |= 1 << (id.Offset % 64)
 	}
-	return set
 }
 
 // ranges yields the first and last ID of each run of neighbouring blocks.
-func (s idSet) ranges() iter.Seq2[weir.ID, weir.ID] {
+func (s *idSet) ranges() iter.Seq2[weir.ID, weir.ID] {
 	beside := func(b *block, step int64) *block {
 		id := blockOf(b.first)
 		id.Offset += uint64(step * blockSize)
@@ -91,12 +97,16 @@ func (b *block) offsets() (offsets []byte) {
 	return offsets
 }
 
-// among yields the members that are in offsets.
-func (b *block) among(offsets []byte) iter.Seq[weir.ID] {
+// has takes an ID of the block's stretch.
+func (b *block) has(id weir.ID) bool { return b.members[id.Offset%blockSize/64]>>(id.Offset%64)&1 == 1 }
+
+// idsIn yields the IDs at offsets in the block of another.
+func idsIn(other weir.ID, offsets []byte) iter.Seq[weir.ID] {
 	return func(yield func(weir.ID) bool) {
 		for ; len(offsets) >= 2; offsets = offsets[2:] {
-			id, offset := blockOf(b.first), binary.BigEndian.Uint16(offsets)%blockSize
-			if id.Offset += uint64(offset); b.members[offset/64]>>(offset%64)&1 == 1 && !yield(id) {
+			id := blockOf(other)
+			id.Offset += uint64(binary.BigEndian.Uint16(offsets) % blockSize)
+			if !yield(id) {
 				return
 			}
 		}

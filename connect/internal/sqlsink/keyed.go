@@ -37,11 +37,11 @@ func (l *layout) insertEvents(tx Tx, msgs []weir.Message) error {
 // insertOnce is insertEvents for a table that has been given EventIDs, which its own
 // index keeps to one row each. It returns the outcomes.
 func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir.Outcomes, error) {
-	renamed, err := g.keyedReceipts(msgs, true)
+	found, err := g.keyedReceipts(msgs, true)
 	if err != nil {
 		return nil, err
 	}
-	if len(renamed) == 0 && !HasEventIDs(msgs) {
+	if len(found.renamed) == 0 && !HasEventIDs(msgs) {
 		return nil, l.insertEvents(g.tx, msgs)
 	}
 	var repeats []int
@@ -49,7 +49,7 @@ func (l *layout) insertOnce(g *ledger, msgs []weir.Message, expires int64) (weir
 	seen := make(map[string]struct{}, len(msgs))
 	for i := range msgs {
 		switch _, repeat := seen[msgs[i].EventID]; {
-		case renamed[msgs[i].ID]:
+		case found.renamed[msgs[i].ID]:
 		case repeat && msgs[i].EventID != "":
 			repeats = append(repeats, i)
 		default:
@@ -108,7 +108,7 @@ const noColumn = "''"
 // readBack yields a column of each message's row in turn, and rejects msgs if one has no row.
 func (l *layout) readBack(tx Tx, msgs []weir.Message, column string, yield func(string)) error {
 	id := l.columns[l.table.index("id")]
-	for chunk := range Chunks(msgs) {
+	for _, chunk := range Chunks(msgs) {
 		ids, _, _ := l.dialect.EventColumns(l.stream, chunk)
 		rows, err := tx.Query(l.dialect.build("SELECT " + id + ", " + column + " FROM " + l.table.Name + " WHERE " + id).in(ids).done())
 		if err != nil {

@@ -11,8 +11,8 @@ import (
 // formatVersion is that of the bookkeeping tables, which are a stored format:
 //
 //	weir_tables  name → version, scope, filled    a row for each table written to
-//	weir_ledger  scope, id → expires, and an Entry with its repeats, or a receipt
-//	weir_pruned  scope, message                   for each log, the last that was pruned
+//	weir_ledger  scope, id → expires, and an Entry with its repeats, or a receipt or trace
+//	weir_pruned  scope, message                   for each log, its horizons
 //
 // A scope is a random number for one life of a table. Giving the table a new one
 // forgets its entries at once, and leaves them to expire.
@@ -115,9 +115,7 @@ func (g *ledger) claim(entries []Entry, expires int64) (map[string]Entry, error)
 	slices.SortStableFunc(sorted, func(a, b *Entry) int { return strings.Compare(a.ID, b.ID) })
 	claims := make([]Entry, 0, len(sorted))
 	for _, e := range sorted {
-		if last := len(claims) - 1; last >= 0 && claims[last].ID == e.ID {
-			claims[last].Latest = max(claims[last].Latest, e.Message)
-		} else {
+		if len(claims) == 0 || claims[len(claims)-1].ID != e.ID {
 			claims = append(claims, *e)
 		}
 	}

@@ -25,8 +25,8 @@ type plan struct {
 	outcomes weir.Outcomes
 
 	writes      []write
-	unchanged   []weir.ID   // The versions that upsert had no need to write.
-	corrections []Statement // To the entries that were claimed.
+	unchanged   []weir.ID   // Those that made no write, since another message had their id.
+	corrections []Statement // To the ledger, after the claim.
 }
 
 // A write is a message that goes to the table.
@@ -74,16 +74,16 @@ func (p *plan) run(g *ledger, expires int64) (done result, err error) {
 	if err != nil {
 		return done, err
 	}
-	pruned, err := g.horizons()
-	if err != nil {
-		return done, err
-	}
 	var receipts receipts
 	if p.layout.keyed {
 		receipts, err = g.keyedReceipts(p.msgs, false)
 	} else {
 		receipts, err = g.receipts(setOf(idsOf(p.msgs)), false)
 	}
+	if err != nil {
+		return done, err
+	}
+	pruned, err := g.horizons()
 	if err != nil {
 		return done, err
 	}
@@ -119,7 +119,7 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, writte
 		switch {
 		case e.ID == "":
 			p.writes = append(p.writes, write{index: i})
-		case !seen && (pruned.hide(e.Message) || forgotten[e.ID] && !p.upsert):
+		case !seen && (p.tooOld(i, pruned, written) || forgotten[e.ID] && !p.upsert):
 			p.outcomes[i], forgotten[e.ID] = weir.Reject(errForgotten), true
 		case !seen && !forgotten[e.ID]:
 			p.writes, known[e.ID] = append(p.writes, write{index: i, novel: true}), e
@@ -143,9 +143,9 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, writte
 				p.writes = append(p.writes, write{index: i})
 			}
 		case e.Digest == prior.Digest:
-			p.outcomes[i] = weir.ErrDuplicate
+			p.outcomes[i], p.unchanged = weir.ErrDuplicate, append(p.unchanged, id)
 		default:
-			p.outcomes[i] = errOtherBody(&p.msgs[i])
+			p.outcomes[i], p.unchanged = errOtherBody(&p.msgs[i]), append(p.unchanged, id)
 		}
 		if p.upsert && id.Partition == weir.Unplaced {
 			met[id] = true
@@ -159,20 +159,35 @@ func (p *plan) decide(g *ledger, known map[string]Entry, pruned horizons, writte
 	}
 }
 
+// tooOld reports whether a message's id may have had an entry that it must not outdo.
+// For an upsert that may be a later version's, even if the message has had no effect.
+func (p *plan) tooOld(i int, pruned horizons, found receipts) bool {
+	message := p.entries[i].Message
+	return found.traced[p.msgs[i].ID] || pruned.hide(untraced, message) || p.replaces(i) && pruned.hide(unlisted, message)
+}
+
 // passOverWritten makes a success of each message that is in the table under
-// another id, and gives receipts to the writes that are left.
+// another id, gives receipts to the writes that are left, and traces to the repeats.
 func (p *plan) passOverWritten(g *ledger, found receipts, expires int64) error {
 	// A keyed table is offered those that have the same id, in case their rows are gone.
-	written := func(id weir.ID) bool { return found[id] || !p.layout.keyed && found.cover(id) }
+	written := func(id weir.ID) bool { return found.renamed[id] || !p.layout.keyed && found.cover(id) }
 	for i := range p.msgs {
 		if written(p.msgs[i].ID) {
 			p.outcomes[i] = nil
 		}
 	}
 	p.writes = slices.DeleteFunc(p.writes, func(w write) bool { return written(p.msgs[w.index].ID) })
-	// An unplaced version that came again, with a later time, would pass for the newest.
-	ids := slices.DeleteFunc(p.unchanged, func(id weir.ID) bool { return id.Partition != weir.Unplaced })
-	ids = slices.Grow(ids, len(p.writes))
+	ids := make([]weir.ID, 0, len(p.writes))
+	var repeats []weir.ID
+	for _, id := range p.unchanged {
+		switch placed := id.Partition != weir.Unplaced; {
+		case placed && !found.traced[id] && !found.cover(id):
+			repeats = append(repeats, id)
+		case !placed && p.upsert: // If it came again, with a later time, it would pass for the newest.
+			ids = append(ids, id)
+		}
+	}
+	p.corrections = append(p.corrections, g.insertReceipts(repeatTrace, g.scope, setOf(slices.Values(repeats)), expires)...)
 	for _, w := range p.writes {
 		if !w.again && p.entries[w.index].ID != "" {
 			ids = append(ids, p.msgs[w.index].ID)

@@ -23,10 +23,29 @@ import (
 // sign and its ID alone, so that one statement finds those of a whole batch.
 const blockSize = 4096
 
+// A receiptKind is in the column received. Those from repeatTrace on are traces: they
+// say only that their messages have been dealt with, and are not to be taken for new.
+type receiptKind int64
+
+const (
+	keyedReceipt receiptKind = iota // Its table needs no trace to know a message again.
+	ownReceipt
+	repeatTrace // Of messages that made no write, since another had their id.
+	prunedTrace // What the pruning of the two above leaves.
+)
+
 // addReceipts records that these messages are in the table.
 func (g *ledger) addReceipts(ids []weir.ID, expires int64) error {
+	kind := ownReceipt
+	if g.layout.keyed {
+		kind = keyedReceipt
+	}
+	_, err := g.tx.Exec(g.insertReceipts(kind, g.scope, setOf(slices.Values(ids)), expires)...)
+	return err
+}
+
+func (g *ledger) insertReceipts(kind receiptKind, scope int64, set *idSet, expires int64) (statements []Statement) {
 	type receipt struct{ id, offsets, last string }
-	set := setOf(slices.Values(ids))
 	all := make([]receipt, 0, len(set.blocks)+len(set.unplaced))
 	for _, b := range set.blocks {
 		last := b.last.String()
@@ -35,31 +54,33 @@ func (g *ledger) addReceipts(ids []weir.ID, expires int64) error {
 	for _, id := range set.unplaced {
 		all = append(all, receipt{id: "+" + id, last: id})
 	}
-	var statements []Statement
 	for chunk := range slices.Chunk(all, idsAtOnce) {
-		b, lead := g.layout.dialect.build(`INSERT INTO weir_ledger (scope, id, expires, offsets, message, latest, digest, received)`), " VALUES"
+		b, lead := g.layout.dialect.build(`INSERT INTO weir_ledger (scope, id, expires, offsets, message, digest, received)`), " VALUES"
 		for _, r := range chunk {
-			b.add(lead+` (?, ?, ?, ?, ?, '', ?, 0)`, g.scope, r.id, expires, r.offsets, r.last, g.layout.naming)
+			b.add(lead+` (?, ?, ?, ?, ?, ?, ?)`, scope, r.id, expires, r.offsets, r.last, g.layout.naming, int64(kind))
 			lead = ","
 		}
 		statements = append(statements, b.add(g.layout.dialect.OrNothing).done())
 	}
-	_, err := g.tx.Exec(statements...)
-	return err
+	return statements
 }
 
-// receipts holds the messages that have one, and says of each whether it was
-// written under another naming.
-type receipts map[weir.ID]bool
+// receipts are those that a search has found.
+type receipts struct {
+	// renamed has the messages that were written, and says of each whether that was
+	// under another naming.
+	renamed map[weir.ID]bool
+	traced  map[weir.ID]bool
+}
 
 func (r receipts) cover(id weir.ID) bool {
-	_, ok := r[id]
+	_, ok := r.renamed[id]
 	return ok
 }
 
 // receipts returns those of set, or only the ones under another naming.
-func (g *ledger) receipts(set idSet, onlyRenamed bool) (receipts, error) {
-	const search = `SELECT message, offsets, digest FROM weir_ledger WHERE `
+func (g *ledger) receipts(set *idSet, onlyRenamed bool) (receipts, error) {
+	const search = `SELECT message, offsets, digest, received FROM weir_ledger WHERE `
 	d := g.layout.dialect
 	var searches []*builder
 	for first, last := range set.ranges() {
@@ -78,28 +99,37 @@ func (g *ledger) receipts(set idSet, onlyRenamed bool) (receipts, error) {
 	}
 	rows, err := g.queryAll(searches)
 	if err != nil {
-		return nil, err
+		return receipts{}, err
 	}
 
-	found, naming := receipts{}, strconv.FormatInt(g.layout.naming, 10)
+	found, naming := receipts{map[weir.ID]bool{}, map[weir.ID]bool{}}, strconv.FormatInt(g.layout.naming, 10)
 	for _, row := range rows {
-		id, err := weir.ParseID(row[0])
+		id, offsets, err := parseReceipt(row[0], row[1])
 		if err != nil {
-			return nil, err
+			return receipts{}, err
 		}
-		offsets, err := hex.DecodeString(row[1])
-		if err != nil {
-			return nil, err
+		into, value := found.renamed, row[2] != naming
+		if kind, _ := strconv.Atoi(row[3]); receiptKind(kind) >= repeatTrace { // The column is an integer.
+			into, value = found.traced, true
 		}
 		if id.Partition == weir.Unplaced {
-			found[id] = row[2] != naming
+			into[id] = value
 		} else if b := set.blocks[blockOf(id)]; b != nil {
-			for id := range b.among(offsets) {
-				found[id] = row[2] != naming
+			for id := range idsIn(id, offsets) {
+				if b.has(id) {
+					into[id] = value
+				}
 			}
 		}
 	}
 	return found, nil
+}
+
+func parseReceipt(message, hexOffsets string) (last weir.ID, offsets []byte, err error) {
+	if last, err = weir.ParseID(message); err == nil {
+		offsets, err = hex.DecodeString(hexOffsets)
+	}
+	return last, offsets, err
 }
 
 // keyedReceipts is receipts for a keyed table, where a row that is under its message's
@@ -123,7 +153,7 @@ func (g *ledger) keyedReceipts(msgs []weir.Message, onlyRenamed bool) (receipts,
 	rows, err := g.queryAll(searches)
 	for _, row := range rows {
 		if id, err := weir.ParseID(row[0]); err == nil { // Any other text is an event's id.
-			found[id] = true
+			found.renamed[id] = true
 		}
 	}
 	return found, err

@@ -48,6 +48,17 @@ func lateVersions(f *fixture, s shape) {
 	f.wantBodies(`{"v":3}`, `{"w":1}`)
 }
 
+// unseenVersion first comes when the entry of a later one has been pruned.
+func unseenVersion(f *fixture, s shape) {
+	s.Upsert = true
+	msgs := Messages(0, `a={"v":1}`, `a={"v":2}`, `b={"w":1}`)
+	Write(f, f.sink(s.Config), msgs[1:2], "ok")
+	f.exec(`UPDATE weir_ledger SET expires = 0`)
+	Write(f, f.sink(s.Config), msgs[2:], "ok") // This prunes.
+	Write(f, f.sink(s.Config), msgs[:1], "[rejected]")
+	f.wantBodies(`{"v":2}`, `{"w":1}`)
+}
+
 // unplaced gives each message an origin of its own, as a broker's message ids do.
 func unplaced(msgs []weir.Message) []weir.Message {
 	for i := range msgs {
@@ -131,4 +142,53 @@ func idsThatDifferInCase(f *fixture) {
 		Write(f, sink, Messages(n, id+`={"id":`+id+`}`), "ok")
 	}
 	f.want(`SELECT count(*) FROM wide`, "2")
+}
+
+// lateFirstAttempts come after later messages have been pruned, as a dead letter's retry may.
+func lateFirstAttempts(f *fixture) {
+	ownShape.create(f)
+	msgs := Messages(4092, `a={"n":1}`, `{"n":2}`, `a={"n":1}`, `a={"n":3}`, `b={"n":4}`, `a={"n":1}`, `{"n":5}`, `{"n":6}`, `c={"n":7}`)
+	late, never := []weir.Message{msgs[1], msgs[4]}, msgs[6:7]
+	taken := []weir.Message{msgs[0], msgs[2], msgs[3], msgs[5], msgs[7], msgs[8]}
+	sink, next := f.sink(ownShape.Config), 9000
+	Write(f, sink, taken, "[ok duplicate rejected duplicate ok ok]")
+	prune := func(where string) {
+		f.exec(`UPDATE weir_ledger SET expires = 0 WHERE ` + where)
+		next++
+		Write(f, f.sink(ownShape.Config), Messages(next, `{}`), "ok")
+	}
+	replay := func(want ...string) {
+		for i := range taken { // One at a time, or the first would speak for its repeats.
+			Write(f, sink, taken[i:i+1], want[i])
+		}
+	}
+	const no = "[rejected]"
+
+	// Pruners that run at once may take a repeat's entry before its receipt.
+	prune(`id = '/a'`)
+	Write(f, sink, msgs[2:3], no)
+	prune(`1 = 1`)
+	replay(no, no, no, no, no, no)
+	Write(f, sink, late, "ok")
+	Write(f, sink, late, "ok")
+
+	prune(`1 = 1`) // Now the traces go too.
+	replay(no, no, no, no, no, no)
+	Write(f, sink, late, "[rejected rejected]")
+	Contains(f, Write(f, sink, never, no), "older than the window")
+	f.want(`SELECT body FROM t WHERE body <> '{}' ORDER BY body`, `{"n":1}`, `{"n":2}`, `{"n":4}`, `{"n":6}`, `{"n":7}`)
+}
+
+// upsertTurnedOff replays versions that changed nothing, once their entry is pruned.
+func upsertTurnedOff(f *fixture) {
+	ownShape.create(f)
+	cfg, msgs := ownShape.Config, Messages(0, `a={"v":1}`, `a={"v":2}`, `a={"v":2}`, `b={"w":1}`)
+	cfg.Upsert = true
+	Write(f, f.sink(cfg), []weir.Message{msgs[1], msgs[2], msgs[0]}, "[ok duplicate ok]")
+	f.exec(`UPDATE weir_ledger SET expires = 0`)
+	sink := f.sink(ownShape.Config)
+	Write(f, sink, msgs[3:], "ok") // This prunes.
+	for i := range 3 {
+		Write(f, sink, msgs[i:i+1], "[rejected]")
+	}
 }

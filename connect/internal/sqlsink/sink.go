@@ -195,7 +195,7 @@ func (s *Sink) pruneIfDue(g *ledger, now time.Time, added int) error {
 	if now.Unix() < due || !s.nextPrune.CompareAndSwap(due, now.Add(pruneEvery).Unix()) {
 		return nil
 	}
-	more, err := g.prune(now, idsAtOnce+3*added)
+	more, err := g.prune(now, s.settings.Window, idsAtOnce+3*added)
 	if more {
 		s.nextPrune.Store(0)
 	}

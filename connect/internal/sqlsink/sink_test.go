@@ -24,6 +24,9 @@ func TestSink(t *testing.T) {
 		"replay":                  onEachShape(replay),
 		"changed ids":             onEachShape(changedIDs),
 		"late versions":           onEachShape(lateVersions),
+		"unseen version":          onEachShape(unseenVersion),
+		"late first attempts":     lateFirstAttempts,
+		"upsert turned off":       upsertTurnedOff,
 		"unplaced messages":       onEachShape(unplacedMessages),
 		"retried versions":        onEachShape(retriedVersions),
 		"redelivered duplicate":   onEachShape(redeliveredDuplicate),
@@ -286,8 +289,8 @@ func window(f *fixture) {
 	for n := range 3 {
 		Write(f, sink, Messages(2000+n, `{"n":-2}`), "ok")
 	}
-	f.want(`SELECT count(*) FROM weir_ledger`, "6") // An entry and a receipt for each.
-	f.want(`SELECT max(message) FROM weir_pruned`, old[1201].ID.String())
+	f.want(`SELECT count(*) FROM weir_ledger WHERE received <> 3`, "6") // An entry and a receipt for each, beside the traces.
+	f.want(`SELECT max(message) FROM weir_pruned`, "+"+old[1201].ID.String())
 	for range 2 {
 		Contains(f, Write(f, sink, old[1199:], "[rejected rejected rejected]"), "older than the window")
 		Write(f, sink, old[1201:], "[rejected]")

@@ -81,14 +81,14 @@ func (d *Dialect) build(sql string, args ...any) *builder {
 
 func (d *Dialect) statement(sql string, args ...any) Statement { return d.build(sql, args...).done() }
 
-// Chunks splits msgs into as many as one statement should carry.
-func Chunks(msgs []weir.Message) iter.Seq[[]weir.Message] {
-	return func(yield func([]weir.Message) bool) {
+// Chunks splits msgs into as many as one statement should carry, each with the index of its first.
+func Chunks(msgs []weir.Message) iter.Seq2[int, []weir.Message] {
+	return func(yield func(int, []weir.Message) bool) {
 		start, bytes := 0, 0
 		for i := range msgs {
 			bytes += len(msgs[i].Body)
 			if bytes >= statementBytes || 4*(i+1-start) >= statementArgs || i == len(msgs)-1 {
-				if !yield(msgs[start : i+1]) {
+				if !yield(start, msgs[start:i+1]) {
 					return
 				}
 				start, bytes = i+1, 0
