@@ -12,8 +12,8 @@ type statements struct {
 	// claim inserts records in order, and counts a repeat on each that is there
 	// already. Find, with add if there is one, returns those.
 	claim func(consumer string, expires int64, records []record) (add, find statement)
-	// spans takes a consumer and two ids, three times. It returns the ids between the
-	// first two, the first between the next, and the last between the last.
+	// spans takes a consumer and two ids, four times. It returns all the ids between each of
+	// the first two pairs, the first between the next, and the last between the last.
 	spans string
 	// prune takes a time and a limit, and returns expired records. If it does not
 	// delete them, forget does.
@@ -57,8 +57,9 @@ func numbered(sql string) string {
 const (
 	createFormat = `CREATE TABLE IF NOT EXISTS weir_inbox_format (version int PRIMARY KEY)`
 
-	between     = `SELECT id FROM weir_inbox WHERE consumer = ? AND id BETWEEN ? AND ?`
-	spans       = between + ` UNION ALL SELECT id FROM (` + between + ` ORDER BY id LIMIT 1) a UNION ALL SELECT id FROM (` + between + ` ORDER BY id DESC LIMIT 1) b`
+	between = `SELECT id FROM weir_inbox WHERE consumer = ? AND id BETWEEN ? AND ?`
+	spans   = between + ` UNION ALL ` + between + ` UNION ALL SELECT id FROM (` + between + ` ORDER BY id LIMIT 1) a
+		UNION ALL SELECT id FROM (` + between + ` ORDER BY id DESC LIMIT 1) b`
 	expired     = `SELECT consumer, id, message FROM weir_inbox WHERE expires < ? ORDER BY expires LIMIT ?`
 	forget      = `DELETE FROM weir_inbox WHERE`
 	remove      = forget + ` consumer = ? AND id = ?`

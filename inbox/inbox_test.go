@@ -29,6 +29,7 @@ func TestInbox(t *testing.T) {
 		"early commit":     earlyCommit,
 		"old replay":       oldReplay,
 		"late first try":   lateFirstTry,
+		"split pruning":    splitPruning,
 		"after commit":     afterCommit,
 		"window":           window,
 		"tables":           tables,
@@ -176,6 +177,18 @@ func lateFirstTry(f *fixture) {
 	Equal(f, "left in the end", prune(`1 = 1`), []string{"p"})
 	Write(f, f.inbox(config{}), msgs[4:], "[rejected rejected rejected]")
 	f.wantEffects(0, 1, 2, 3, 4, 6, 9, 9, 9)
+}
+
+// splitPruning has a record go before its duplicate's note, as when two prune at once.
+func splitPruning(f *fixture) {
+	msgs := Messages(0, "a=1", "a=1")
+	Write(f, f.inbox(config{}), msgs, "[ok duplicate]")
+	for round, which := range []string{`id = 'e:a'`, `id LIKE 'r:%'`} {
+		f.Exec(f, `UPDATE weir_inbox SET expires = 0 WHERE `+which)
+		Write(f, f.inbox(config{Consumer: "other"}), Messages(round, "9"), "ok")
+		Write(f, f.inbox(config{}), msgs[1:], "[rejected]")
+	}
+	f.wantEffects(1, 9, 9)
 }
 
 // earlyCommit has a handler commit the records of messages that have yet to be handled.

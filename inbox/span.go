@@ -13,7 +13,8 @@ import (
 // A note is a record that stands for no id: its own begins with a prefix and the text of
 // a message's ID.
 const (
-	// A message that repeats another's id has a note, so that it too ends in a span.
+	// A message that repeats another's id has a note. That counts as a span of one even
+	// before it is pruned, since another pruner may take the id's record first.
 	repeatPrefix = "r:"
 	// A span's note names its last message, and ends with its first offset. The gaps
 	// between spans are messages that have had no effect, such as dead letters.
@@ -92,19 +93,22 @@ func (s *store[T]) spans(ctx context.Context, tx Tx[T], consumer string, from we
 	end := low[:strings.LastIndexByte(low, '-')+1] + "~"
 	var id string
 	err := tx.Query(ctx, s.sql.spans, []any{
+		consumer, repeatPrefix + low, repeatPrefix + high,
 		consumer, spanPrefix + low, spanPrefix + high,
 		consumer, spanPrefix + high, spanPrefix + end,
 		consumer, horizonPrefix + low, horizonPrefix + end,
 	}, []any{&id}, func() {
-		text, first, isSpan := strings.Cut(id[len(spanPrefix):], ":")
-		if !isSpan {
+		text, firstText, _ := strings.Cut(id[len(spanPrefix):], ":")
+		last, _ := weir.ParseID(text) // Both are as this package wrote them.
+		first, _ := strconv.ParseUint(firstText, 16, 64)
+		switch id[:len(spanPrefix)] {
+		case horizonPrefix:
 			horizon = text
-			return
+		case repeatPrefix:
+			spans = append(spans, span{last, last.Offset})
+		default:
+			spans = append(spans, span{last, first})
 		}
-		var found span
-		found.last, _ = weir.ParseID(text) // Both are as recordsOf wrote them.
-		found.first, _ = strconv.ParseUint(first, 16, 64)
-		spans = append(spans, found)
 	})
 	return spans, horizon, err
 }

@@ -107,8 +107,7 @@ func (s *store[T]) commit(ctx context.Context, c *claim[T], repeats []record) er
 	if err := s.check(ctx, c, s.sql.beforeCommit); err != nil {
 		return err
 	}
-	// A note goes just before the record that its message depends on.
-	if _, err := s.insert(ctx, c, s.consumer, notes(repeatPrefix, repeats), c.expires-1); err != nil {
+	if _, err := s.insert(ctx, c, s.consumer, notes(repeatPrefix, repeats), c.expires); err != nil {
 		return err
 	}
 	if err := s.execFor(ctx, c, s.sql.confirm, s.consumer, c.records); err != nil {
