@@ -38,7 +38,8 @@ func (c *Conn) SetIdle(since time.Time) { c.seat.idle.Store(int64(max(1, since.S
 
 // SetActive says that the connection has work, and must keep its place.
 func (c *Conn) SetActive() {
-	if c.seat.idle.Store(active); !c.seat.known.Load() {
+	c.seat.idle.Store(active)
+	if !c.seat.known.Load() {
 		c.seat.known.Store(true)
 	}
 }

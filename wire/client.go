@@ -173,7 +173,8 @@ func (c *Client) keep(d *dial) {
 		d.spent = true
 	}
 	d.conn, d.err = c.connect()
-	if close(d.done); d.err != nil {
+	close(d.done)
+	if d.err != nil {
 		// For a moment the failure stands for others too, or each stream would dial for itself.
 		_ = await.Sleep(c.ctx, c.cfg.Backoff.Delay(1, nil)/2)
 		spend()

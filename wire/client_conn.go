@@ -168,7 +168,8 @@ func (cc *clientConn) open(ctx context.Context, class link.Class, receive func(*
 
 // send returns once f is queued or the channel has ended.
 func (ch *channel) send(f *frame) {
-	if f.channel = ch.id; ch.conn.send(ch.ctx, ch.class, f) != nil {
+	f.channel = ch.id
+	if ch.conn.send(ch.ctx, ch.class, f) != nil {
 		<-ch.ctx.Done()
 	}
 }

@@ -49,7 +49,8 @@ func (c *conn) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := c.socket.Read(p)
-	if c.heard = time.Now(); errors.Is(err, os.ErrDeadlineExceeded) {
+	c.heard = time.Now()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("nothing was heard for %v", c.silence)
 	}
 	return n, err

@@ -120,7 +120,8 @@ func (out *feed) reserve(size int) bool {
 	if size = min(size, memory.largest()); size <= max(maxPayload, out.held) {
 		return true
 	}
-	if out.release(); !memory.take(out.holder, size) {
+	out.release()
+	if !memory.take(out.holder, size) {
 		out.wanted = size
 		return false
 	}

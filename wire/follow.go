@@ -49,7 +49,8 @@ func fewAtOnce(messages iter.Seq2[weir.Message, error]) iter.Seq2[weir.Message, 
 		turn := &reading[rand.N(len(reading))]
 		turn.Lock()
 		for m, err := range messages {
-			if turn.Unlock(); !yield(m, err) {
+			turn.Unlock()
+			if !yield(m, err) {
 				return
 			}
 			turn.Lock()

@@ -58,7 +58,8 @@ func (o *outbox) add(e *entry) {
 // leave parts an unsettled entry from its caller. It is withdrawn if that is
 // still possible, and otherwise goes on with bytes of its own.
 func (o *outbox) leave(e *entry) (withdrawn bool) {
-	switch e.call = nil; {
+	e.call = nil
+	switch {
 	case e.adopted:
 	case e.state == sealed:
 		m := &e.message
@@ -143,7 +144,8 @@ func (o *outbox) acknowledge(sequence uint64, receipt weir.Receipt) ([]*call, er
 		if !e.settle(Receipt{Batch: receipt, Index: i}, nil) {
 			continue
 		}
-		if finished = append(finished, e.call); !e.call.impatient {
+		finished = append(finished, e.call)
+		if !e.call.impatient {
 			returning++
 		}
 	}

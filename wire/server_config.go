@@ -121,7 +121,8 @@ func (cfg *ServerConfig) admit(secret []byte) (publishOnly, ok bool) {
 	for _, token := range cfg.Tokens {
 		wanted := sha256.Sum256([]byte(token.Secret))
 		same := subtle.ConstantTimeCompare(given[:], wanted[:])
-		if known |= same; !token.PublishOnly {
+		known |= same
+		if !token.PublishOnly {
 			reads |= same
 		}
 	}

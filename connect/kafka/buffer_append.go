@@ -35,7 +35,8 @@ type appending struct {
 // Append implements [weir.Appender]. The receipt has no offset. Unlike a journal's, a
 // busy error may follow a commit whose answer was lost: repeat it with the same producer.
 func (b *Buffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
-	if b.start(); batch.Scope != "" {
+	b.start()
+	if batch.Scope != "" {
 		return b.appendScoped(ctx, batch)
 	}
 	a, err := b.measure(batch)
@@ -84,7 +85,8 @@ func (b *Buffer) appendScoped(ctx context.Context, batch weir.Batch) (weir.Recei
 			}
 		}
 	}})
-	if a.parts = parts; len(parts) > 0 {
+	a.parts = parts
+	if len(parts) > 0 {
 		if _, err := b.submit(ctx, a); err != nil {
 			return weir.Receipt{}, err
 		}

@@ -115,7 +115,8 @@ func (c *committer) prepare(timeout, patience time.Duration) (err error) {
 // gather waits for one batch, and takes with it those that are waiting.
 func (c *committer) gather() (group []*appending, size weir.Size) {
 	a := c.deferred
-	if c.deferred = nil; a == nil {
+	c.deferred = nil
+	if a == nil {
 		select {
 		case a = <-c.appends:
 		case <-c.life.Done():
@@ -169,7 +170,8 @@ func (c *committer) transact(ctx context.Context, group []*appending, stepped fu
 	var failure error
 	ends, work := map[int32]uint64{}, 0
 	note := func(r *kgo.Record, err error) {
-		if failure = cmp.Or(failure, err); r.Topic == c.cfg.Topic {
+		failure = cmp.Or(failure, err)
+		if r.Topic == c.cfg.Topic {
 			ends[r.Partition] = uint64(r.Offset) + 1
 		}
 		if work += workOf(weir.Size{Count: 1, Bytes: len(r.Value)}); work >= stepWork && failure == nil {

@@ -40,7 +40,8 @@ func (b *Buffer) scan(ctx context.Context, name string, from Start, most int64) 
 	offsets := map[int32]kgo.Offset{}
 	for partition, place := range places {
 		place = max(place, ends[partition]-most)
-		if offsets[partition] = kgo.NewOffset().At(place); place == ends[partition] {
+		offsets[partition] = kgo.NewOffset().At(place)
+		if place == ends[partition] {
 			delete(ends, partition)
 		}
 	}

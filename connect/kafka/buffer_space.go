@@ -202,7 +202,8 @@ func (k *keeper) report(ctx context.Context, topic extent) error {
 		}
 	}
 	k.update(func() {
-		if k.stats.BacklogBytes, k.stats.Others, k.full = bytes, others, nil; bytes >= k.cfg.MaxBytes {
+		k.stats.BacklogBytes, k.stats.Others, k.full = bytes, others, nil
+		if bytes >= k.cfg.MaxBytes {
 			k.full = fmt.Errorf("%w: topic %s has about %d bytes unread, and the reader furthest behind is %s", weir.ErrFull, topic.name, bytes, slowest)
 		}
 	})

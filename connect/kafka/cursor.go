@@ -78,7 +78,8 @@ func (c *cursor) peek(d decoding) (bool, error) {
 		}
 	}
 	if c.empty() {
-		if c.next = max(c.next, c.chunk.next); cap(c.buffer) > cap(d.spare) && cap(c.buffer) <= d.piece {
+		c.next = max(c.next, c.chunk.next)
+		if cap(c.buffer) > cap(d.spare) && cap(c.buffer) <= d.piece {
 			d.spare = c.buffer
 		}
 		c.drop()

@@ -114,7 +114,8 @@ func (s *Source) serve(f *feed, limit *weir.Size) (run weir.Run, ready bool) {
 	if f.leaving || !f.lease.Held() {
 		return weir.Run{}, false
 	}
-	if f.read = c.next; len(h.msgs) > 0 {
+	f.read = c.next
+	if len(h.msgs) > 0 {
 		f.handed, f.held = int64(h.msgs[len(h.msgs)-1].Offset)+1, f.held.Add(h.size)
 	}
 	return weir.Run{Lease: f.lease, Messages: h.msgs}, len(h.msgs) > 0 || limit == nil && c.ready

@@ -64,7 +64,8 @@ func (f *inflater) appendTo(b []byte, batch *kmsg.RecordBatch, from int64, n int
 		read, err = f.stream.Read(b[len(b):min(cap(b), goal)])
 		b = b[:len(b)+read]
 	}
-	if f.batch, f.at = batch, from+int64(len(b)-had); err != io.EOF { //nolint:errorlint // Readers return it bare.
+	f.batch, f.at = batch, from+int64(len(b)-had)
+	if err != io.EOF { //nolint:errorlint // Readers return it bare.
 		return b, f.blame(err)
 	}
 	if f.at > 1<<20 {

@@ -126,7 +126,8 @@ func (s *Source) handOver(ctx context.Context, _ *kgo.Client, taken map[string][
 	var writing func(partition int32) bool
 	s.update(func() {
 		for _, partition := range taken[s.cfg.Topic] {
-			if delete(s.member.owned, partition); s.feeds[partition] != nil {
+			delete(s.member.owned, partition)
+			if s.feeds[partition] != nil {
 				s.feeds[partition].leaving = true
 				leaving = append(leaving, s.feeds[partition])
 			}
@@ -166,7 +167,8 @@ func (s *Source) keepTenure(ctx context.Context, client *kgo.Client) {
 		as, ok := s.member.credentials()
 		changed := s.changed.Next()
 		s.mu.Unlock()
-		if wait = 0; !ok {
+		wait = 0
+		if !ok {
 			pause(ctx, s.heartbeatInterval(), changed)
 			continue
 		}

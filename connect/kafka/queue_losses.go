@@ -47,7 +47,8 @@ func (q *Queue) bury(s *session) error {
 
 		ctx, cancel := context.WithTimeout(context.Background(), buryTimeout)
 		_, err := q.cfg.DeadLetters.Append(ctx, weir.BatchOf(letters...))
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return fmt.Errorf("storing dead letters: %w", err)
 		}
 		q.update(func() {

@@ -110,7 +110,8 @@ func (q *Queue) nextRequest(s *session) (*kmsg.ShareFetchRequest, map[*lock]bool
 	settled, said := map[*lock]bool{}, map[int32][]*lock{}
 	for _, l := range s.locks {
 		if ends := answers[l.state] != answerRenew; ends || renewing {
-			if said[l.partition] = append(said[l.partition], l); ends {
+			said[l.partition] = append(said[l.partition], l)
+			if ends {
 				settled[l] = true
 			}
 		}
@@ -135,7 +136,8 @@ func (q *Queue) nextRequest(s *session) (*kmsg.ShareFetchRequest, map[*lock]bool
 	if fetching {
 		request.MinBytes, request.MaxBytes, request.MaxRecords, request.BatchSize = 1, queuePiece, int32(room), int32(room)
 		request.ShareAcquireMode = 1 // No more than MaxRecords.
-		if request.MaxWaitMillis = int32(longestPoll.Milliseconds()); len(s.locks) > 0 {
+		request.MaxWaitMillis = int32(longestPoll.Milliseconds())
+		if len(s.locks) > 0 {
 			request.MaxWaitMillis /= 10 // The next acceptance waits for this.
 		}
 	}
@@ -153,7 +155,8 @@ func (q *Queue) nextRequest(s *session) (*kmsg.ShareFetchRequest, map[*lock]bool
 			forgotten.Partitions = append(forgotten.Partitions, partition)
 		}
 	}
-	if s.partitions, request.Topics = wanted, []kmsg.ShareFetchRequestTopic{topic}; forgotten.Partitions != nil {
+	s.partitions, request.Topics = wanted, []kmsg.ShareFetchRequestTopic{topic}
+	if forgotten.Partitions != nil {
 		request.ForgottenTopicsData = []kmsg.ShareFetchRequestForgottenTopicsData{forgotten}
 	}
 	if renewing || len(s.locks) == len(settled) {
@@ -223,12 +226,14 @@ func (q *Queue) unwrap(s *session, answer kmsg.ShareFetchResponseTopicPartition)
 			}
 			for end = taken.FirstOffset; end <= taken.LastOffset; end++ {
 				p.locks = append(p.locks, &lock{number: s.numbered, partition: answer.Partition, offset: end})
-				if s.numbered++; taken.DeliveryCount > 1 {
+				s.numbered++
+				if taken.DeliveryCount > 1 {
 					q.stats.Redelivered++
 				}
 			}
 		}
-		if p.cursor.skip = append(p.cursor.skip, span{end, math.MaxInt64}); len(p.locks) > 0 {
+		p.cursor.skip = append(p.cursor.skip, span{end, math.MaxInt64})
+		if len(p.locks) > 0 {
 			s.locks, *to = append(s.locks, p.locks...), append(*to, p)
 		}
 	}

@@ -25,7 +25,8 @@ func (p *Pipe) transact(ctx context.Context, items []item) (err error) {
 	next := map[weir.Lease]int64{}
 	for i := range items {
 		it := &items[i]
-		if next[it.lease] = int64(it.input.Offset) + 1; it.dead {
+		next[it.lease] = int64(it.input.Offset) + 1
+		if it.dead {
 			letters = append(letters, it.output...)
 		} else {
 			output = append(output, it.output...)

@@ -64,7 +64,8 @@ func (n *session) sendDueAcks(t *ackTimer) error {
 		if n.fetched == 0 || !n.source.memory.anonymous || n.credit == 0 && n.finished() == 1 {
 			return
 		}
-		if keepNewest = true; n.held[n.fetched-1].done {
+		keepNewest = true
+		if n.held[n.fetched-1].done {
 			if newest := n.held[n.fetched-1].tag; newest != t.anchor {
 				t.anchor, t.since = newest, time.Now()
 			}

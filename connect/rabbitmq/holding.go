@@ -58,7 +58,8 @@ func (n *session) revoke() {
 
 func (n *session) add(e *entry) {
 	s := n.source
-	if s.stats.Received++; e.redelivered {
+	s.stats.Received++
+	if e.redelivered {
 		s.stats.Redelivered++
 	}
 	n.held = append(n.held, e)

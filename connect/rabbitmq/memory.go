@@ -101,7 +101,8 @@ func (m *memory) identify(entries []*entry) bool {
 		delete(m.anchors, r)
 		// One more return than expected, and a quorum queue has put others ahead of it.
 		anchor = anchor && (e.returns == 0 || e.returns == r.returns+1)
-		if m.assign(e, r); anchor {
+		m.assign(e, r)
+		if anchor {
 			m.resolve(entries, true)
 			return true
 		}

@@ -73,7 +73,8 @@ func (l *memoryLog) note(m *memory, kind byte, entries []*entry) []byte {
 	b = binary.LittleEndian.AppendUint64(b, m.session)
 	for _, e := range entries {
 		r := e.record
-		if b = binary.LittleEndian.AppendUint64(b, r.serial); kind == handedKind {
+		b = binary.LittleEndian.AppendUint64(b, r.serial)
+		if kind == handedKind {
 			b = binary.LittleEndian.AppendUint32(b, uint32(r.returns))
 			b = append(append(b, r.origin[:]...), r.print[:]...)
 		}

@@ -128,7 +128,8 @@ func (p *publisher) send(parcels []parcel) {
 		switch err = p.publish(round); {
 		case err == nil:
 			p.fits.Store(max(p.fits.Load(), int64(len(round[0].Body))))
-			if left = left[len(round):]; slices.ContainsFunc(round, (*parcel).needsRetry) {
+			left = left[len(round):]
+			if slices.ContainsFunc(round, (*parcel).needsRetry) {
 				return // The rest must not overtake it.
 			}
 		case refused(err, amqp.PreconditionFailed, "message size") && int64(len(round[0].Body)) > p.fits.Load():

@@ -133,7 +133,8 @@ func (s *Sink) prepare(m *weir.Message, delay func(*weir.Message) time.Duration,
 	if room := pub.conn.Config.FrameSize - 2*maxName; err == nil && p.headerBytes > room {
 		err = fmt.Errorf("headers of %d bytes are over the broker's limit of %d", p.headerBytes, room)
 	}
-	if p.outcome = weir.ErrNotTried; err != nil {
+	p.outcome = weir.ErrNotTried
+	if err != nil {
 		p.outcome = weir.Reject(named(err))
 	}
 	return p

@@ -45,7 +45,8 @@ func Restore(m *weir.Message, stamp string) bool {
 	if !known || idErr != nil || checkErr != nil || check != xxhash.Sum64(m.Body) {
 		return false
 	}
-	if m.EventID = eventID; id != (weir.ID{}) {
+	m.EventID = eventID
+	if id != (weir.ID{}) {
 		m.ID = id
 	}
 	return true
