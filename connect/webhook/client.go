@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"time"
 
 	"github.com/weirflow/weir/connect/internal/recall"
@@ -13,6 +14,8 @@ import (
 const (
 	maxIdleConnections = 1024
 	maxRedirects       = 5
+	// firstFlight is a body that leaves whole, before any answer could come.
+	firstFlight = 8 << 10
 
 	// keyHeader is not in canonical form on purpose. Seeing "Idempotency-Key",
 	// net/http sends a request again whenever a reused connection breaks, once for
@@ -27,6 +30,21 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, address)
 	recall.AtClose(conn)
 	return conn, err
+}
+
+// recallUntilAnswered lets the rest of a request leave once it has an answer, since some
+// servers answer first and then read. An HTTP/2 connection has other requests to recall.
+func recallUntilAnswered(ctx context.Context) context.Context {
+	var conn net.Conn
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn: func(got httptrace.GotConnInfo) {
+			if secure, ok := got.Conn.(*tls.Conn); !ok || secure.ConnectionState().NegotiatedProtocol != "h2" {
+				conn = got.Conn
+				recall.AtClose(conn)
+			}
+		},
+		GotFirstResponseByte: func() { recall.Never(conn) },
+	})
 }
 
 func newClient(config *tls.Config) *http.Client {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"strconv"
 	"strings"
 	"sync"
@@ -142,6 +143,46 @@ func TestRequestWhoseAnswerIsLostIsNotSentAgain(t *testing.T) {
 		write(t, sink, "outage", messages("2"))
 		SameList(t, "requests", r.bodies(), []string{"1\n", "2\n"})
 	})
+}
+
+func TestServerThatAnswersFirstGetsTheWholeRequest(t *testing.T) {
+	for _, protocol := range []string{plain, secure} {
+		written, returned, got := make(chan struct{}), make(chan struct{}), make(chan int64)
+		s := serve(t, protocol, func(w http.ResponseWriter, req *http.Request) {
+			conn, buffered, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			<-written
+			fmt.Fprint(conn, "HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
+			<-returned
+			n, _ := io.CopyN(io.Discard, buffered, req.ContentLength)
+			got <- n
+		})
+		// It is more than the server's kernel takes unread, and less than the client's does.
+		body := `"` + strings.Repeat("x", 400<<10) + `"`
+		ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { close(written) }})
+		err := s.sink(t, webhook.Config{Format: webhook.Object}).Write(ctx, messages(body))
+		close(returned)
+		Equal(t, "bytes that came by "+protocol, <-got, int64(len(body)))
+		Equal(t, "error", err, nil)
+	}
+}
+
+func TestAbandonedRequestIsRecalledThoughTheLastWasAnswered(t *testing.T) {
+	ctx, abandon := context.WithCancel(t.Context())
+	ending := make(chan error)
+	s := serve(t, plain, func(w http.ResponseWriter, req *http.Request) {
+		if len(Must(io.ReadAll(req.Body))) < 100 {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			abandon()
+			_, err := conn.Read(make([]byte, 1))
+			ending <- err
+		}
+	})
+	sink := s.sink(t, webhook.Config{})
+	write(t, sink, "ok", events(1000, 200))
+	Equal(t, "abandoned", errors.Is(sink.Write(ctx, messages("1")), context.Canceled), true)
+	Contains(t, fmt.Sprint(<-ending), "reset")
 }
 
 func TestConcurrentWritesKeepTheirConnections(t *testing.T) {

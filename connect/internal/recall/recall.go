@@ -10,11 +10,16 @@ import (
 )
 
 // AtClose has what conn has yet to send thrown away when it closes.
-func AtClose(conn net.Conn) {
+func AtClose(conn net.Conn) { linger(conn, 0) }
+
+// Never undoes AtClose.
+func Never(conn net.Conn) { linger(conn, -1) }
+
+func linger(conn net.Conn, seconds int) {
 	switch conn := conn.(type) {
 	case *tls.Conn:
-		AtClose(conn.NetConn())
+		linger(conn.NetConn(), seconds)
 	case *net.TCPConn:
-		_ = conn.SetLinger(0) // It fails only if the connection is gone already.
+		_ = conn.SetLinger(seconds) // It fails only if the connection is gone already.
 	}
 }
