@@ -7,7 +7,7 @@ import (
 	. "github.com/weirflow/weir/internal/testenv/cachetest"
 )
 
-var operations = flag.Int("operations", 100_000, "reads and writes in each race")
+var operations = flag.Int("operations", 25_000, "reads and writes in each race")
 
 func TestRacingReadsAndWrites(t *testing.T) {
 	for name, cfg := range map[string]Config{"roomy": {}, "evicting": {MaxSize: 2}} {

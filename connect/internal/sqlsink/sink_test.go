@@ -89,13 +89,12 @@ var (
 
 func onEachShape(scenario func(*fixture, shape)) func(*fixture) {
 	return func(f *fixture) {
-		for name, s := range map[string]shape{"default": defaultShape, "own": ownShape} {
-			f.Run(name, func(t *testing.T) {
-				f := f.fixture(t)
-				s.create(f)
-				scenario(f, s)
-			})
-		}
+		f.Run("default", func(t *testing.T) { scenario(&fixture{t, f.engine, f.Database}, defaultShape) })
+		f.Run("own", func(t *testing.T) {
+			f := f.fixture(t)
+			ownShape.create(f)
+			scenario(f, ownShape)
+		})
 	}
 }
 
