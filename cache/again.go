@@ -14,10 +14,6 @@ type repeat[K comparable] struct {
 	due instant
 }
 
-func newRepeats[K comparable]() (*queue.Queue[repeat[K]], error) {
-	return queue.New(queue.Config[repeat[K]]{Capacity: maxRepeats})
-}
-
 func (c *Cache[K, V]) invalidateLater(keys []K) {
 	if c.again == nil {
 		return

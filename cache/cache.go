@@ -66,7 +66,7 @@ func (c *Cache[K, V]) start() (err error) {
 		}
 	}
 	if c.cfg.InvalidateAgain > 0 {
-		if c.again, err = newRepeats[K](); err != nil {
+		if c.again, err = queue.New(queue.Config[repeat[K]]{Capacity: maxRepeats}); err != nil {
 			return err
 		}
 	}

@@ -160,7 +160,8 @@ func (f flight[K, V]) call(ctx context.Context, keys []K) (map[K]V, error) {
 		}()
 		r.values, r.err = f.load(ctx, keys)
 		if errors.Is(r.err, ErrNotFound) {
-			if r = (result{}); len(keys) > 1 {
+			r = result{}
+			if len(keys) > 1 {
 				r.err = errors.New("cache: Load returned ErrNotFound for several keys: leave those that do not exist out of its result")
 			}
 		}

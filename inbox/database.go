@@ -25,8 +25,7 @@ type Database[T any] interface {
 type Tx[T any] interface {
 	// Handle returns what the handler is given.
 	Handle() T
-	// Exec returns the number of rows affected.
-	Exec(ctx context.Context, query string, args ...any) (int64, error)
+	Exec(ctx context.Context, query string, args ...any) error
 	// Query scans each row into dest, and then calls each.
 	Query(ctx context.Context, query string, args, dest []any, each func()) error
 	Commit(ctx context.Context) error

@@ -70,7 +70,7 @@ func (s *store[T]) leave(ctx context.Context, c *claim[T], consumer string, prun
 		fresh, stale = append(fresh, recordsOf(joined, near)...), recordsOf(near, joined)
 	}
 	for _, r := range stale {
-		if _, err := c.Exec(ctx, s.sql.remove, consumer, r.id); err != nil {
+		if err := c.Exec(ctx, s.sql.remove, consumer, r.id); err != nil {
 			return err
 		}
 	}

@@ -58,7 +58,7 @@ func (s *store[T]) claim(ctx context.Context, records []record) (_ *claim[T], er
 		err = s.pruneIfDue(ctx, c, now)
 	}
 	if err == nil {
-		_, err = c.Exec(ctx, s.sql.mark)
+		err = c.Exec(ctx, s.sql.mark)
 	}
 	if err != nil {
 		_ = c.Rollback(ctx) // The first error says more.
@@ -78,7 +78,7 @@ func (s *store[T]) insert(ctx context.Context, tx Tx[T], consumer string, record
 
 	add, find := s.sql.claim(consumer, expires, records)
 	if add.sql != "" {
-		if _, err := tx.Exec(ctx, add.sql, add.args...); err != nil {
+		if err := tx.Exec(ctx, add.sql, add.args...); err != nil {
 			return nil, err
 		}
 	}
@@ -92,14 +92,10 @@ func (s *store[T]) check(ctx context.Context, tx Tx[T], statement string) error 
 	if statement == "" {
 		return nil
 	}
-	if _, err := tx.Exec(ctx, statement); err != nil {
+	if err := tx.Exec(ctx, statement); err != nil {
 		return fmt.Errorf("the transaction has ended, and a handler may have committed it or hidden an error: %w", err)
 	}
 	return nil
-}
-
-func (s *store[T]) afterHandler(ctx context.Context, tx Tx[T]) error {
-	return s.check(ctx, tx, s.sql.afterHandler)
 }
 
 // commit also takes note of the messages that repeated the ids of others.
@@ -122,8 +118,7 @@ func (s *store[T]) execFor(ctx context.Context, tx Tx[T], sql, consumer string, 
 		return nil
 	}
 	statement := forRecords(sql, consumer, records)
-	_, err := tx.Exec(ctx, statement.sql, statement.args...)
-	return err
+	return tx.Exec(ctx, statement.sql, statement.args...)
 }
 
 // prepare checks the tables' version. It looks before it creates them, since a
@@ -148,7 +143,7 @@ func (s *store[T]) version(ctx context.Context, first []string) (version int, er
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // If it fails, the connection is closed, to the same effect.
 	for _, statement := range first {
-		if _, err := tx.Exec(ctx, statement); err != nil {
+		if err := tx.Exec(ctx, statement); err != nil {
 			return 0, fmt.Errorf("creating weir_inbox: %w", err)
 		}
 	}

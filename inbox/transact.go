@@ -97,7 +97,7 @@ func (in *Inbox[T]) handle(ctx context.Context, tx Tx[T], m weir.Message) error 
 	if err := guarded(func() error { return in.cfg.Handle(ctx, tx.Handle(), m) }); err != nil {
 		return err
 	}
-	return in.store.afterHandler(ctx, tx)
+	return in.store.check(ctx, tx, in.store.sql.afterHandler)
 }
 
 // afterCommit runs the hook, and gives its error to the messages that it was for.

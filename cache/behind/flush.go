@@ -44,7 +44,8 @@ func (s *Store[K, V]) judge(tickets []weir.Message, err error) error {
 	// deliver would take these to mean that tickets are done with, or that it should stop.
 	if _, each := errors.AsType[weir.Outcomes](err); each || errors.Is(err, weir.ErrDuplicate) || errors.Is(err, weir.ErrClosed) {
 		rejected := weir.IsRejected(err)
-		if err = errors.New(err.Error()); rejected {
+		err = errors.New(err.Error())
+		if rejected {
 			err = weir.Reject(err)
 		}
 	}

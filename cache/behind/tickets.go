@@ -105,7 +105,8 @@ func (b *backlog[K]) flushed(tickets []weir.Message) {
 func (b *backlog[K]) spend(ticket uint64) {
 	e := b.tickets[ticket]
 	delete(b.tickets, ticket)
-	if e.tried, e.writeTrouble = (write[K]{}), (trouble{}); len(e.writes) > 0 {
+	e.tried, e.writeTrouble = write[K]{}, trouble{}
+	if len(e.writes) > 0 {
 		b.enqueue(e)
 	}
 	if len(b.flushes) > 0 {
@@ -156,7 +157,8 @@ func (t *trouble) note(flushed uint64) time.Duration {
 	if t.failures++; t.failures <= 2 {
 		t.since = time.Now()
 	}
-	if t.flushed = flushed; t.failures < enoughFailures {
+	t.flushed = flushed
+	if t.failures < enoughFailures {
 		return 0
 	}
 	return time.Since(t.since)

@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
@@ -14,9 +13,6 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
-
-// pipelineDepth is how many statements are sent as one.
-const pipelineDepth = 256
 
 // tx implements [sqlsink.Tx].
 type tx struct {
@@ -26,15 +22,8 @@ type tx struct {
 	database string
 }
 
-func (t tx) Exec(statements ...sqlsink.Statement) (counts []int64, err error) {
-	for chunk := range slices.Chunk(statements, pipelineDepth) {
-		part, err := t.pipeline(chunk)
-		if err != nil {
-			return nil, err
-		}
-		counts = append(counts, part...)
-	}
-	return counts, nil
+func (t tx) Exec(statements ...sqlsink.Statement) ([]int64, error) {
+	return sqlsink.Pipelined(statements, t.pipeline)
 }
 
 // pipeline goes to the driver, since database/sql tells only of the last statement.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 )
 
 // COPY's binary format is this header, and for each row a count of its values and
@@ -48,7 +49,7 @@ func (t tx) copyEvents(table *sqlsink.Table, stream string, msgs []weir.Message,
 	source.pending.WriteString(copyHeader)
 	defer source.detach()
 	tag, err := t.conn.PgConn().CopyFrom(t.ctx, source, "COPY "+target(table)+" FROM STDIN (FORMAT binary)")
-	if code(err) == uniqueViolation || err == nil && tag.RowsAffected() != int64(len(order)) {
+	if pgclient.Code(err) == uniqueViolation || err == nil && tag.RowsAffected() != int64(len(order)) {
 		return errMisjudged
 	}
 	return err

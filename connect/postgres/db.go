@@ -26,7 +26,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
-	"github.com/weirflow/weir/connect/postgres/internal/pgurl"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 	"github.com/weirflow/weir/connect/sqltable"
 )
 
@@ -62,7 +62,7 @@ func New(cfg Config) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
-	pool, err := pgurl.Parse(cfg.URL)
+	pool, err := pgclient.ParseURL(cfg.URL)
 	if err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
@@ -70,7 +70,7 @@ func New(cfg Config) (*DB, error) {
 	if conn := pool.ConnConfig; conn.ValidateConnect == nil { // Of several hosts, pass over the standbys.
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
-	db := &DB{name: pgurl.Name(pool.ConnConfig)}
+	db := &DB{name: pgclient.Name(pool.ConnConfig)}
 	if db.pool, err = pgxpool.NewWithConfig(context.Background(), pool); err != nil {
 		return nil, fmt.Errorf("%s: %w", db.name, err)
 	}
@@ -103,7 +103,7 @@ func (db *DB) transact(ctx context.Context, work func(sqlsink.Tx) error) error {
 	if errors.Is(err, errMisjudged) {
 		err = db.attempt(ctx, work, false)
 	}
-	if code(err) == readOnlyTransaction { // After a failover, connect afresh to find the new primary.
+	if pgclient.Code(err) == readOnlyTransaction { // After a failover, connect afresh to find the new primary.
 		db.pool.Reset()
 	}
 	return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/connect/internal/sqlsink"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 )
 
 const (
@@ -76,7 +77,7 @@ func inClass(e *pgconn.PgError, classes ...string) bool {
 }
 
 func busyOrOutage(err error) error {
-	switch code(err) {
+	switch pgclient.Code(err) {
 	case "40001", // serialization_failure
 		"40P01", // deadlock_detected
 		"53300", // too_many_connections
@@ -86,11 +87,4 @@ func busyOrOutage(err error) error {
 		return fmt.Errorf("%w; behind a pooler, add default_query_exec_mode=cache_describe to the url", err)
 	}
 	return err
-}
-
-func code(err error) string {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return e.Code
-	}
-	return ""
 }

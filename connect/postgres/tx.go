@@ -11,12 +11,8 @@ import (
 	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
 
-const (
-	// pipelineDepth is how many statements are sent before their results are read.
-	pipelineDepth = 256
-	// prepareFrom is the fewest that repay a round trip to prepare them.
-	prepareFrom = 8
-)
+// prepareFrom is the fewest statements that repay a round trip to prepare them.
+const prepareFrom = 8
 
 // tx implements [sqlsink.Tx].
 type tx struct {
@@ -42,21 +38,12 @@ func parameters(args []any) [][]byte {
 	return values
 }
 
-func (t tx) Exec(statements ...sqlsink.Statement) (counts []int64, err error) {
-	for chunk := range slices.Chunk(statements, pipelineDepth) {
-		results, err := t.pipeline(chunk)
-		if err != nil {
-			return nil, err
-		}
-		for _, result := range results {
-			counts = append(counts, result.CommandTag.RowsAffected())
-		}
-	}
-	return counts, nil
+func (t tx) Exec(statements ...sqlsink.Statement) ([]int64, error) {
+	return sqlsink.Pipelined(statements, t.pipeline)
 }
 
 // pipeline has the server plan a run of like statements, such as an upsert's, once.
-func (t tx) pipeline(statements []sqlsink.Statement) ([]*pgconn.Result, error) {
+func (t tx) pipeline(statements []sqlsink.Statement) (counts []int64, _ error) {
 	conn, first := t.conn.PgConn(), statements[0].SQL
 	alike := len(statements) >= prepareFrom && !slices.ContainsFunc(statements, func(s sqlsink.Statement) bool { return s.SQL != first })
 	if alike {
@@ -72,7 +59,11 @@ func (t tx) pipeline(statements []sqlsink.Statement) ([]*pgconn.Result, error) {
 			batch.ExecParams(s.SQL, parameters(s.Args), nil, nil, nil)
 		}
 	}
-	return conn.ExecBatch(t.ctx, &batch).ReadAll()
+	results, err := conn.ExecBatch(t.ctx, &batch).ReadAll()
+	for _, result := range results {
+		counts = append(counts, result.CommandTag.RowsAffected())
+	}
+	return counts, err
 }
 
 func (t tx) Query(s sqlsink.Statement) (rows [][]string, err error) {

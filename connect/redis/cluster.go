@@ -19,7 +19,8 @@ type layout map[string]string
 func readLayout(ctx context.Context, c *conn, mode rueidis.ClientMode, nodes map[string]rueidis.Client) (layout, error) {
 	l, covered, assigned := layout{}, 0, 0
 	for address, node := range nodes {
-		if l[address] = ""; mode != rueidis.ClientModeCluster {
+		l[address] = ""
+		if mode != rueidis.ClientModeCluster {
 			continue
 		}
 		ctx, cancel := c.exchange(ctx)
@@ -55,7 +56,8 @@ func readSlots(table string) (own, all []string) {
 	const flags, firstSlot = 2, 8
 	for line := range strings.Lines(table) {
 		if fields := strings.Fields(line); len(fields) > firstSlot {
-			if all = append(all, fields[firstSlot:]...); strings.Contains(fields[flags], "myself") {
+			all = append(all, fields[firstSlot:]...)
+			if strings.Contains(fields[flags], "myself") {
 				own = fields[firstSlot:]
 			}
 		}

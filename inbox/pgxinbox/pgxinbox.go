@@ -31,9 +31,9 @@ type tx struct{ pgx.Tx }
 
 func (t tx) Handle() pgx.Tx { return t.Tx }
 
-func (t tx) Exec(ctx context.Context, query string, args ...any) (int64, error) {
-	tag, err := t.Tx.Exec(ctx, query, args...)
-	return tag.RowsAffected(), err
+func (t tx) Exec(ctx context.Context, query string, args ...any) error {
+	_, err := t.Tx.Exec(ctx, query, args...)
+	return err
 }
 
 func (t tx) Query(ctx context.Context, query string, args, dest []any, each func()) error {

@@ -3,6 +3,7 @@ package sqlsink
 import (
 	"cmp"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -95,6 +96,19 @@ func Chunks(msgs []weir.Message) iter.Seq2[int, []weir.Message] {
 			}
 		}
 	}
+}
+
+// Pipelined is [Tx.Exec] for a server, to which send passes several statements in one round trip.
+func Pipelined(statements []Statement, send func([]Statement) ([]int64, error)) (counts []int64, _ error) {
+	const depth = 256
+	for chunk := range slices.Chunk(statements, depth) {
+		part, err := send(chunk)
+		if err != nil {
+			return nil, err
+		}
+		counts = append(counts, part...)
+	}
+	return counts, nil
 }
 
 // QuoteQualified quotes table or schema.table.

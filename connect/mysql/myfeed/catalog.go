@@ -102,7 +102,8 @@ func (c *catalog) load(n name) (*table, error) {
 	}
 	t.exists, t.keys = true, foreignKeys(definition[0][1], n.database)
 	for _, column := range columns {
-		if t.types[column[0]] = column[1]; column[3] == "PRI" {
+		t.types[column[0]] = column[1]
+		if column[3] == "PRI" {
 			t.primary = append(t.primary, column[0])
 		}
 	}

@@ -50,7 +50,8 @@ func parse[E replication.Event](p *parser, e event) (parsed E, err error) {
 
 func (p *parser) setFormat(e event) error {
 	format, err := parse[*replication.FormatDescriptionEvent](p, e)
-	if p.trailer = 0; err == nil && format.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32 {
+	p.trailer = 0
+	if err == nil && format.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32 {
 		p.trailer = replication.BinlogChecksumLength
 	}
 	return err

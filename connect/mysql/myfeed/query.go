@@ -109,7 +109,8 @@ func (r *reader) prepare(ctx context.Context, e event) (err error) {
 
 func (r *reader) commitPrepared(ctx context.Context, xid string) error {
 	tables, known := r.prepared[xid]
-	if delete(r.prepared, xid); !known { // It was prepared before this connection.
+	delete(r.prepared, xid)
+	if !known { // It was prepared before this connection.
 		tables = r.cfg.Tables
 	}
 	if r.server.mariaDB && len(tables) > 0 {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/weirflow/weir/change"
 	"github.com/weirflow/weir/connect/internal/feed"
-	"github.com/weirflow/weir/connect/postgres/internal/pgurl"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 )
 
 // settings are those of both connections.
@@ -43,7 +43,7 @@ type driver struct {
 
 // New returns a feed that connects on its first Fetch.
 func New(cfg change.FeedConfig) (change.Feed, error) {
-	pool, err := pgurl.Parse(cfg.URL)
+	pool, err := pgclient.ParseURL(cfg.URL)
 	if err == nil {
 		cfg, err = feed.Resolve(cfg)
 	}
@@ -56,7 +56,7 @@ func New(cfg change.FeedConfig) (change.Feed, error) {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
 	d := &driver{FeedConfig: cfg, conn: conn, object: ObjectName(cfg.Name)}
-	return feed.New(pgurl.Name(conn), cfg, d.run), nil
+	return feed.New(pgclient.Name(conn), cfg, d.run), nil
 }
 
 // ObjectName returns what a feed's publication and slot are called: weir_ and its

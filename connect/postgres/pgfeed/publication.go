@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/weirflow/weir/connect/internal/feed"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 )
 
 // options has a partition's changes go under the name of its table. A server that can
@@ -38,7 +39,7 @@ func (s *session) publish(ctx context.Context) (err error) {
 	}
 	for i, statement := range repairs {
 		if err := s.exec(ctx, statement); err != nil {
-			if code(err) == "42501" { // insufficient_privilege
+			if pgclient.Code(err) == "42501" { // insufficient_privilege
 				err = fmt.Errorf("%w; have the owner run: %s", err, strings.Join(repairs[i:], "; "))
 			} else {
 				err = fmt.Errorf("%s: %w", statement, err)

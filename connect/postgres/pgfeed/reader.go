@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirflow/weir/change"
 	"github.com/weirflow/weir/connect/internal/feed"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 )
 
 // A reader takes the messages of the replication connection.
@@ -59,7 +60,7 @@ func (r *reader) read(ctx context.Context) error {
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			err = errors.New("the server has stopped sending its log")
 		}
-		if code(err) == "42704" { // undefined_object. Making it again would not change the past.
+		if pgclient.Code(err) == "42704" { // undefined_object. Making it again would not change the past.
 			r.slotIsStuck = true
 			return feed.Lost("the publication was dropped or renamed")
 		} else if err != nil {
@@ -148,7 +149,8 @@ func (r *reader) reach(lsn pglogrepl.LSN) error {
 	if !r.replaying || uint64(lsn) < r.resume.Offset {
 		return nil
 	}
-	if r.replaying = false; r.last != r.resume.Proof {
+	r.replaying = false
+	if r.last != r.resume.Proof {
 		return feed.ErrRewritten
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/weirflow/weir/connect/internal/feed"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 )
 
 // A session is a pair of connections: one that carries the log, and one for queries.
@@ -75,7 +76,7 @@ func hangUp(conn *pgconn.PgConn) {
 func (s *session) connectLog(ctx context.Context) (err error) {
 	cfg := s.conn.Config.Copy()
 	cfg.RuntimeParams["replication"] = "database"
-	if s.log, err = pgconn.ConnectConfig(ctx, cfg); code(err) == "42501" {
+	if s.log, err = pgconn.ConnectConfig(ctx, cfg); pgclient.Code(err) == "42501" {
 		return fmt.Errorf("%w; to allow it: ALTER ROLE %s REPLICATION", err, pgx.Identifier{cfg.User}.Sanitize())
 	} else if err != nil {
 		return err
@@ -160,11 +161,4 @@ func (s *session) use(ctx context.Context, work func(context.Context) error) err
 	ctx, cancel := context.WithTimeout(ctx, feed.Patience)
 	defer cancel()
 	return work(ctx)
-}
-
-func code(err error) string {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return e.Code
-	}
-	return ""
 }

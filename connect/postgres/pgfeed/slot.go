@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/weirflow/weir/connect/internal/feed"
+	"github.com/weirflow/weir/connect/postgres/internal/pgclient"
 )
 
 // releaseTime is how long the server is given to notice that a slot's last user left.
@@ -73,7 +74,8 @@ func (s *session) findSlot(ctx context.Context) (found slot, err error) {
 		err := s.ask(ctx, `SELECT coalesce(database = current_database() AND plugin = 'pgoutput', false), coalesce(wal_status = 'lost', false),
 				coalesce(active_pid, 0), coalesce(confirmed_flush_lsn, '0/0')::text, pg_current_wal_flush_lsn()::text
 			FROM pg_replication_slots WHERE slot_name = $1`, []any{s.object}, &found.ours, &found.invalid, &found.user, &found.confirmed, &found.logEnd)
-		if found.exists = err == nil; errors.Is(err, pgx.ErrNoRows) {
+		found.exists = err == nil
+		if errors.Is(err, pgx.ErrNoRows) {
 			found.user, err = 0, nil
 		}
 		return found.user == 0 || time.Now().After(deadline), err
@@ -84,7 +86,7 @@ func (s *session) findSlot(ctx context.Context) (found slot, err error) {
 func (s *session) createSlot(ctx context.Context, name string) (slot, error) {
 	made, err := pglogrepl.CreateReplicationSlot(ctx, s.log, name, "pgoutput",
 		pglogrepl.CreateReplicationSlotOptions{Temporary: s.Temporary, SnapshotAction: "NOEXPORT_SNAPSHOT"})
-	if code(err) == "53400" {
+	if pgclient.Code(err) == "53400" {
 		return slot{}, fmt.Errorf("%w: drop a slot that is not needed, or raise max_replication_slots", err)
 	} else if err != nil {
 		return slot{}, err

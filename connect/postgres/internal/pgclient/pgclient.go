@@ -1,5 +1,5 @@
-// Package pgurl reads the URL of a PostgreSQL database, for the sink and the feed.
-package pgurl
+// Package pgclient is what the sink and the feed share as clients of PostgreSQL.
+package pgclient
 
 import (
 	"cmp"
@@ -11,13 +11,14 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weirflow/weir/connect/internal/sqlsink"
 )
 
-// Parse returns the settings of a URL. Its errors never hold the password.
-func Parse(url string) (*pgxpool.Config, error) {
+// ParseURL returns the settings of a URL. Its errors never hold the password.
+func ParseURL(url string) (*pgxpool.Config, error) {
 	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
 		return nil, errors.New("the url must be like postgres://user:password@host:5432/database")
 	}
@@ -50,4 +51,12 @@ func Parse(url string) (*pgxpool.Config, error) {
 // Name is what errors call the database.
 func Name(conn *pgx.ConnConfig) string {
 	return "postgres " + net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))) + "/" + conn.Database
+}
+
+// Code returns the SQLSTATE of a server's error, and is empty for any other.
+func Code(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return ""
 }
