@@ -8,11 +8,6 @@ import (
 	"github.com/weirflow/weir/inbox"
 )
 
-// These spell out the snapshots of the packages that use SQL, since importing one
-// would compile a driver that the user may not have chosen. Each can be assigned
-// from the type that it describes.
-type ()
-
 // Feed records a database's change feed.
 func Feed(r Recorder, s change.FeedStats) {
 	r.Flag("weir_feed_live", "Whether it is following the database's log.", s.Live)

@@ -33,7 +33,7 @@ var (
 type destination struct {
 	io.Closer
 	name, url string
-	working   chan struct{}
+	working   await.Turn
 
 	mu        sync.Mutex
 	condition condition
@@ -48,7 +48,7 @@ func serveDestination(name string, c condition) (*destination, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &destination{name: name, url: "http://" + listener.Addr().String(), working: make(chan struct{}, workers), condition: c}
+	d := &destination{name: name, url: "http://" + listener.Addr().String(), working: make(await.Turn, workers), condition: c}
 	server := &http.Server{Handler: d}
 	d.Closer = server
 	go server.Serve(listener) //nolint:errcheck // Should it fail, the relay finds the sink down.
@@ -67,8 +67,10 @@ func (d *destination) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	d.working <- struct{}{}
-	defer func() { <-d.working }()
+	if d.working.Take(req.Context()) != nil {
+		return
+	}
+	defer d.working.Release()
 	d.mu.Lock()
 	now := d.condition
 	d.mu.Unlock()

@@ -13,6 +13,7 @@ import (
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
 	"github.com/weirflow/weir/internal/api"
+	"github.com/weirflow/weir/internal/await"
 )
 
 func done(events uint64, format string, args ...any) api.Done {
@@ -36,10 +37,12 @@ func replay(ctx context.Context, op operation) (api.Done, error) {
 
 // skip gets a sink past what blocks it: an event, or events that are gone.
 func skip(ctx context.Context, op operation) (api.Done, error) {
+	name := op.PathValue("sink")
 	k, err := op.liveSink()
-	if name := op.PathValue("sink"); err != nil && op.stream.sources[name] != nil {
-		return op.stream.sources[name].passLoss(ctx, name, op.stream.sinks)
-	} else if err != nil {
+	if err != nil {
+		if source := op.stream.sources[name]; source != nil {
+			return source.passLoss(ctx, name, op.stream.sinks)
+		}
 		return api.Done{}, err
 	}
 	if passed, met, err := op.stream.buffer.passLoss(ctx, k, k.delivery.Stats().Cause); met {
@@ -138,12 +141,7 @@ func (k *sink) redeliver(ctx context.Context, source weir.Source) (deliver.Count
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	go func() {
-		for last := uint64(0); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(patience):
-			}
+		for last := uint64(0); await.Sleep(ctx, patience) == nil; {
 			stats := d.Stats()
 			settled := stats.Delivered + stats.Duplicates + stats.Dead
 			if settled == last && stats.State != deliver.OK {

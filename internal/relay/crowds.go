@@ -3,8 +3,6 @@ package relay
 import (
 	"log/slog"
 	"maps"
-
-	"github.com/weirflow/weir/internal/calm"
 )
 
 // crowdedLooks is how many looks in a row, a second apart, tell a lack of places from a burst.
@@ -21,7 +19,7 @@ func (c crowds) look(crowded map[string]bool, log *slog.Logger) {
 			continue
 		}
 		if c[listener]++; c[listener] == crowdedLooks {
-			log.WarnContext(calm.About("crowd"), "senders are waiting for a connection: raise connections.max", "listener", listener)
+			log.Warn("senders are waiting for a connection: raise connections.max", "listener", listener)
 		}
 	}
 }

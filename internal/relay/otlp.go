@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/weirflow/weir"
@@ -117,34 +116,8 @@ func (l h2Listener) Accept() (net.Conn, error) {
 	return link.ConnOf(accepted).ServeTLS(l.secure), nil
 }
 
-// serveGRPC answers calls until ctx ends, and returns when no handler is running.
-func (r *Relay) serveGRPC(ctx context.Context) (err error) {
-	var handling sync.RWMutex
-	// Calls are bounded as requests are on the HTTP listener, where each has a connection.
-	calls := make(await.Turn, r.maxGRPC())
+func (r *Relay) serveGRPC(ctx context.Context) error {
 	server := &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			refuse := otlp.NewExport(w, req).Refuse
-			if !handling.TryRLock() {
-				refuse(http.StatusServiceUnavailable, errStopping)
-				return
-			}
-			defer handling.RUnlock()
-			if req.Method != http.MethodPost || req.URL.Path != otlp.GRPCPath {
-				refuse(http.StatusNotFound, errors.New("the relay takes only logs"))
-				return
-			}
-			if err := checkHead(req); err != nil {
-				refuse(http.StatusRequestEntityTooLarge, err)
-				return
-			}
-			if !calls.TryTake() {
-				refuse(http.StatusServiceUnavailable, weir.Busy(time.Second, errors.New("too many calls at once")))
-				return
-			}
-			defer calls.Release()
-			r.handleLogs(w, req)
-		}),
 		Protocols: new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: maxCalls, MaxReadFrameSize: 16 << 10, WriteByteTimeout: bodySilence,
@@ -157,17 +130,19 @@ func (r *Relay) serveGRPC(ctx context.Context) (err error) {
 	}
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(r.overH2(r.grpc)) }()
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	grace, cancel := context.WithTimeout(context.Background(), shutdownTime)
-	defer cancel()
-	if server.Shutdown(grace) != nil {
-		server.Close()
-	}
-	handling.Lock()
-	return err
+	// Calls are bounded as requests are on the HTTP listener, where each has a connection.
+	calls := make(await.Turn, r.maxGRPC())
+	return serveUntil(ctx, server, r.overH2(r.grpc), func(w http.ResponseWriter, req *http.Request) {
+		switch refuse, tooLarge := otlp.NewExport(w, req).Refuse, checkHead(req); {
+		case req.Method != http.MethodPost || req.URL.Path != otlp.GRPCPath:
+			refuse(http.StatusNotFound, errors.New("the relay takes only logs"))
+		case tooLarge != nil:
+			refuse(http.StatusRequestEntityTooLarge, tooLarge)
+		case !calls.TryTake():
+			refuse(http.StatusServiceUnavailable, weir.Busy(time.Second, errors.New("too many calls at once")))
+		default:
+			defer calls.Release()
+			r.handleLogs(w, req)
+		}
+	})
 }

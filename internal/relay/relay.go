@@ -159,10 +159,10 @@ func (r *Relay) Run(ctx context.Context) error {
 	watcher.Go(func() { r.watch(ctx) })
 	r.log.Info("listening", "url", r.URL(), "data", r.cfg.Data)
 	servers, serving := errgroup.WithContext(ctx)
-	servers.Go(func() error { return r.serve(serving) })
+	servers.Go(func() error { return r.serveHTTP(serving) })
 	if r.wire != nil {
 		r.log.Info("listening for the wire protocol", "address", r.wire.listener.Addr())
-		servers.Go(func() error { return r.wire.serve(serving) })
+		servers.Go(func() error { return r.wire.Serve(serving, r.wire.listener) })
 	}
 	if r.grpc != nil {
 		r.log.Info("listening for OTLP over gRPC", "address", r.grpc.Addr())
@@ -170,6 +170,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	}
 	servers.Go(func() error {
 		<-serving.Done()
+		r.log.Info("stopping")
 		r.closePorts()
 		return nil
 	})

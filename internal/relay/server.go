@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"path"
 	"strings"
@@ -25,53 +26,52 @@ import (
 // shutdownTime is how long the requests under way have when the relay stops.
 const shutdownTime = 5 * time.Second
 
-// serve answers requests until ctx ends, and returns when no handler is running.
-func (r *Relay) serve(ctx context.Context) error {
+// serveUntil runs a server until ctx ends, and returns when no handler is running.
+func serveUntil(ctx context.Context, server *http.Server, listener net.Listener, handle http.HandlerFunc) (err error) {
 	var handling sync.RWMutex
-	routes := r.routes(ctx)
-	server := &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			if !handling.TryRLock() {
-				writeError(w, http.StatusServiceUnavailable, errStopping)
-				return
-			}
-			defer handling.RUnlock()
-			c, err := connOf(req), checkHead(req)
-			if err != nil || !r.listener.mayStay(c) {
-				w.Header().Set("Connection", "close")
-			}
-			if err != nil {
-				req.Header, req.Trailer = nil, nil // net/http keeps the request while it waits for the body.
-				writeError(w, http.StatusRequestHeaderFieldsTooLarge, err)
-			} else {
-				routes.ServeHTTP(w, req)
-			}
-			// What remains is up to the client: to finish its body, and take the answer.
-			c.awaitFor(bodySilence)
-		}),
-		DisableGeneralOptionsHandler: true, // It would read a body with no limit of time.
-
-		ConnContext: withConn,
-		ConnState:   r.listener.track,
-		ErrorLog:    r.listener.log,
-	}
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !handling.TryRLock() {
+			panic(http.ErrAbortHandler) // Its connection has been closed.
+		}
+		defer handling.RUnlock()
+		handle(w, req)
+	})
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(r.listener) }()
-
-	var err error
+	go func() { failed <- server.Serve(listener) }()
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
-		r.log.Info("stopping")
 	}
 	grace, cancel := context.WithTimeout(context.Background(), shutdownTime)
 	defer cancel()
-	defer time.AfterFunc(2*patience, r.listener.CloseIdle).Stop()
 	if server.Shutdown(grace) != nil {
 		server.Close()
 	}
-	handling.Lock()
+	handling.Lock() // For good.
 	return err
+}
+
+func (r *Relay) serveHTTP(ctx context.Context) error {
+	server := &http.Server{
+		ConnContext: withConn, ConnState: r.listener.track, ErrorLog: r.listener.log,
+		DisableGeneralOptionsHandler: true, // It would read a body with no limit of time.
+	}
+	server.RegisterOnShutdown(func() { time.AfterFunc(2*patience, r.listener.CloseIdle) })
+	routes := r.routes(ctx)
+	return serveUntil(ctx, server, r.listener, func(w http.ResponseWriter, req *http.Request) {
+		c, err := connOf(req), checkHead(req)
+		if err != nil || !r.listener.mayStay(c) {
+			w.Header().Set("Connection", "close")
+		}
+		if err != nil {
+			req.Header, req.Trailer = nil, nil // net/http keeps the request while it waits for the body.
+			writeError(w, http.StatusRequestHeaderFieldsTooLarge, err)
+		} else {
+			routes.ServeHTTP(w, req)
+		}
+		// What remains is up to the client: to finish its body, and take the answer.
+		c.awaitFor(bodySilence)
+	})
 }
 
 var errStopping = errors.New("the relay is stopping")

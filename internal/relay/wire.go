@@ -57,9 +57,6 @@ func (r *Relay) listenWire(admission link.Admission) (*wireServer, error) {
 	return &wireServer{server, listener}, err
 }
 
-// serve returns when ctx has ended and no append is running.
-func (w *wireServer) serve(ctx context.Context) error { return w.Serve(ctx, w.listener) }
-
 func (r *Relay) publish(_ context.Context, name string) (weir.Appender, error) {
 	if _, err := r.findStream(name); err != nil {
 		return nil, weir.Reject(err)

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/weirflow/weir/internal/await"
 )
 
 const pollEvery = 200 * time.Millisecond
@@ -132,13 +134,11 @@ func (f *follower) run(ctx context.Context) error {
 		if err := errors.Join(f.catchUp(ctx), f.save()); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if await.Sleep(ctx, pollEvery) != nil {
 			f.tellOfHeld(0)
 			return nil
-		case <-time.After(pollEvery):
-			f.tellOfHeld(5 * time.Second)
 		}
+		f.tellOfHeld(5 * time.Second)
 	}
 }
 
