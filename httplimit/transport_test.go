@@ -11,6 +11,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -164,6 +165,10 @@ func TestCancellingEndsTheWaitForARetry(t *testing.T) {
 	})
 }
 
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
 func TestARefusedPostIsHandledOnce(t *testing.T) {
 	server := Must(httplimit.NewServer(httplimit.ServerConfig{Limits: oneSlot}))
 	var handled atomic.Int32
@@ -171,17 +176,23 @@ func TestARefusedPostIsHandledOnce(t *testing.T) {
 		fmt.Fprint(w, handled.Add(1), " ", limit.PriorityOf(r.Context()), " ", string(Must(io.ReadAll(r.Body))))
 	})))
 	defer listener.Close()
-	holding := make(chan struct{})
-	go get(t.Context(), server.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		close(holding)
-		Eventually(t, "the post is refused", func() bool { return server.Stats().Refused > 0 })
-	})), "/", "")
+	var holder sync.WaitGroup
+	holding, refused := make(chan struct{}), make(chan struct{})
+	holder.Go(func() {
+		get(t.Context(), server.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			close(holding)
+			<-refused
+		})), "/", "")
+	})
 	<-holding
-
-	transport := Must(httplimit.NewTransport(httplimit.TransportConfig{Base: listener.Client().Transport, Limits: limit.CallerConfig{Attempts: 20}}))
+	release := sync.OnceFunc(func() { close(refused); holder.Wait() })
+	transport := Must(httplimit.NewTransport(httplimit.TransportConfig{Base: roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		defer release()
+		return listener.Client().Transport.RoundTrip(r)
+	})}))
 	r := Must(http.NewRequestWithContext(limit.WithPriority(t.Context(), limit.Low), http.MethodPost, listener.URL, strings.NewReader("order")))
 	Equal(t, "response", Must(send(transport, r)), "200 1 low order")
-	Equal(t, "retried", transport.Stats().Retries > 0, true)
+	Equal(t, "retries", transport.Stats().Retries, 1)
 	Equal(t, "the caller's headers", len(r.Header), 0)
 }
 

@@ -10,6 +10,7 @@ import (
 )
 
 func TestChangesInvalidateRedisKeys(t *testing.T) {
+	t.Parallel()
 	for kind, server := range map[string]func(testing.TB, ...string) *Server{"postgres": Postgres, "mysql": MariaDB} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
@@ -56,12 +57,12 @@ func owedReset(t *testing.T, broker *Broker) {
 	const deleted = `{"v":1,"table":"public.users","op":"delete","old":{"id":%d}}`
 	redis.Do(t, "MSET", "u:1", "x", "u:2", "x")
 	p := newProcess(t, config).start()
-	p.Post("s", fmt.Sprintf(deleted, 1))
+	insist(t, []*process{p}, fmt.Sprintf(deleted, 1), "1")
 	p.AwaitSink("s", "k", func(s api.SinkStatus) bool { return s.Delivered == 1 && caughtUp(s) })
 	Equal(t, "keys before any loss", redis.Do(t, "KEYS", "u:*"), "u:2")
 
 	redis.Kill()
-	p.Post("s", fmt.Sprintf(deleted, 2))
+	insist(t, []*process{p}, fmt.Sprintf(deleted, 2), "2")
 	p.AwaitSink("s", "k", func(s api.SinkStatus) bool { return s.Blocker != nil })
 	p.says("sink", "skip", "s", "k")
 	p.AwaitSink("s", "k", func(s api.SinkStatus) bool { return s.Dead == 1 && caughtUp(s) })

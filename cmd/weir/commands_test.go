@@ -121,8 +121,8 @@ func TestCommandsFailClearly(t *testing.T) {
 	Contains(t, p.weir(nil, "version").stdout, "weir ", "go1.")
 }
 
+// It is not parallel, since a relay that stops waits only a few seconds.
 func TestSIGTERMDeliversAndExitsCleanly(t *testing.T) {
-	t.Parallel()
 	p := newProcess(t, "streams: {down: {sinks: {k: {type: file, path: absent/events}}}}").start()
 	p.Post("down", a)
 	p.Post("s", a+b)

@@ -21,6 +21,7 @@ import (
 )
 
 func TestKillUnderLoad(t *testing.T) {
+	t.Parallel()
 	const senders, perRequest, kills = 6, 40, 12
 	p := newProcess(t, `
 streams:
@@ -29,7 +30,8 @@ streams:
     sinks:
       default: {type: sqlite}
       copy: {type: file, path: events}`).start()
-	event := func(sender, n int) string { return fmt.Sprintf(`{"sender":%d,"n":%d,"pad":"%0150d"}`, sender, n, 0) }
+	pad := strings.Repeat("0", 150)
+	event := func(sender, n int) string { return fmt.Sprintf(`{"sender":%d,"n":%d,"pad":"%s"}`, sender, n, pad) }
 
 	var (
 		load     sync.WaitGroup
@@ -90,6 +92,7 @@ streams:
 }
 
 func TestRealInputArrivesOnceWhileTheRelayIsKilled(t *testing.T) {
+	t.Parallel()
 	packageLog, err := os.ReadFile("/var/log/dpkg.log")
 	if err != nil || len(packageLog) == 0 {
 		// Other systems have no such log, and a new Debian image has an empty one.

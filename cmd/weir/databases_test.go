@@ -11,8 +11,10 @@ import (
 
 // The table has no unique index, so any repeat would show in the sum.
 func TestTheSumOfEffectsStaysExact(t *testing.T) {
+	t.Parallel()
 	for kind, server := range map[string]func(testing.TB, ...string) *Server{"postgres": Postgres, "mysql": MariaDB} {
 		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
 			db := server(t)
 			serial := map[string]string{"postgres": "bigserial", "mysql": "serial"}[kind]
 			db.Exec(t, "CREATE TABLE payments (seq "+serial+", account int NOT NULL, amount bigint NOT NULL CHECK (amount > 0))")

@@ -205,7 +205,12 @@ func sharedRequests(t *testing.T, broker *Broker) {
 
 	other := newProcess(t, config).start()
 	Equal(t, "the repeated answer", insist(t, []*process{other}, body, "k"), first)
-	other.Do(http.StatusUnprocessableEntity, http.MethodPost, "/v1/streams/s", `{"n":9}`, "Idempotency-Key", "k")
+	var reused Answer
+	Eventually(t, "Kafka answers in time", func() bool {
+		reused = Must(other.Try(http.MethodPost, "/v1/streams/s", `{"n":9}`, "Idempotency-Key", "k"))
+		return reused.Code != http.StatusServiceUnavailable
+	})
+	Equal(t, "the answer to other events under that key", reused.Code, http.StatusUnprocessableEntity)
 	insist(t, []*process{other}, `{"n":3}`, "l")
 	want := []string{`{"n":1}`, `{"n":2}`, `{"n":3}`}
 	SameList(t, "tail", strings.Fields(one.weir(nil, "tail", "s").stdout), want)

@@ -43,6 +43,7 @@ func TestMemoryHoldsUnderEveryLoad(t *testing.T) {
 }
 
 func TestARealDiskFills(t *testing.T) {
+	t.Parallel()
 	p := newProcess(t, "")
 	Equal(t, "error", os.Mkdir(p.data, 0o700), nil)
 	if err := syscall.Mount("none", p.data, "tmpfs", 0, "size=32m"); err != nil {

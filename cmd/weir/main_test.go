@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"io"
 	"log"
 	"net/http"
@@ -23,11 +24,12 @@ func TestMain(m *testing.M) {
 	dir := Must(os.MkdirTemp("", "weir"))
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "weir")
-	if out, err := exec.Command("go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-ldflags", "-s -w", "-o", binary, ".").CombinedOutput(); err != nil {
 		log.Panicf("%v: %s", err, out)
 	}
 	os.Unsetenv("WEIR_TOKEN")
 	os.Unsetenv("WEIR_URL")
+	_ = flag.Set("test.parallel", "6") // They mostly wait. The command line, parsed later, overrides this.
 	m.Run()
 }
 

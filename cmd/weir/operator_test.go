@@ -83,6 +83,7 @@ func TestDeadLettersAreListedRetriedAndPurged(t *testing.T) {
 
 	picky.Refuse(map[string]int{a: 400})
 	Equal(t, "retry", p.says("dead", "retry", "s"), "1 dead letter delivered, 1 rejected again\n")
+	p.AwaitSink("s", "other", Drained) // A write that the kill cut short would be repeated.
 	p.kill()
 	p.start()
 	Equal(t, "delivered, dead and dropped", counts(), [...]uint64{1, 1, 0})

@@ -35,11 +35,11 @@ streams:
     sinks:
       core: {type: weir, url: "weir://%[1]s"}`, address)).start()
 
-	accepted := 0
+	accepted, pad := 0, strings.Repeat("0", 500)
 	for refused := false; !refused; {
 		var body strings.Builder
 		for n := range perRequest {
-			fmt.Fprintf(&body, `{"n":%d,"pad":"%0500d"}`, accepted+n, 0)
+			fmt.Fprintf(&body, `{"n":%d,"pad":"%s"}`, accepted+n, pad)
 		}
 		switch answer := Must(edge.Try(http.MethodPost, "/v1/streams/logs", body.String())); {
 		case accepted > 300_000:

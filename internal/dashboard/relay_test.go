@@ -137,7 +137,7 @@ func TestTheTokenIsAskedFor(t *testing.T) {
 
 func TestTheRelayGoesAwayAndComesBack(t *testing.T) {
 	t.Parallel()
-	r, stop := runRelay(t, anyPort, "")
+	r, stop := runRelay(t, FreeAddress(), "")
 	p := open(t, r.Address)
 	p.await("#empty", "No streams yet", "http://"+r.Address+"/v1/streams/logs")
 	p.fits("empty")

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,6 +15,11 @@ import (
 	"github.com/weirflow/weir/internal/config"
 	. "github.com/weirflow/weir/internal/testenv"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // They wait for half of their time. The command line, parsed later, overrides this.
+	m.Run()
+}
 
 // A fixture is a relay running in the test's own process.
 type fixture struct {

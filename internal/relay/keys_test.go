@@ -71,11 +71,15 @@ func TestARepeatedIDHasOneEffectAtEverySink(t *testing.T) {
 	yaml := "streams: {s: {id: e, sinks: {default: {type: sqlite}, copy: {type: file, path: DIR/events}, api: {type: http, url: " + receiver.URL + "}}}}"
 	const first, second = `{"e":1}`, `{"e":"two"}`
 	f := start(t, dir, yaml)
+	sinks := []string{"default", "copy", "api"}
 	f.Post("s", first+first+a)
+	for _, name := range sinks {
+		f.AwaitSink("s", name, Drained) // A write that a stop cuts short may be repeated.
+	}
 	f.stop()
 	f = start(t, dir, yaml)
 	f.Post("s", a+first+second)
-	for _, name := range []string{"default", "copy", "api"} {
+	for _, name := range sinks {
 		f.AwaitSink("s", name, Drained)
 		k := f.checkSum(name)
 		Equal(t, name, [...]uint64{k.Delivered, k.Duplicate}, [...]uint64{4, 2})

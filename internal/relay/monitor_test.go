@@ -75,7 +75,7 @@ func TestAGrowingBacklogHasATimeToFill(t *testing.T) {
 func TestSlowReadersAreNamed(t *testing.T) {
 	t.Parallel()
 	address := FreeAddress()
-	f := start(t, t.TempDir(), "wire: {listen: '"+address+"'}")
+	f := start(t, t.TempDir(), "wire: {listen: '"+address+"'}\nstreams: {listed: {sinks: {k: {type: stdout}}}}")
 	f.Post("listed", ndjson(numbered(0, 4000, 4000)))
 	f.Post("subscribed", ndjson(numbered(0, 4000, 30)))
 	f.Post("quick", a)

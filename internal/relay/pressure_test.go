@@ -224,8 +224,8 @@ func TestAHandshakeUnderWayIsDisplacedLast(t *testing.T) {
 	}
 }
 
+// It is not parallel, since a relay that stops waits only a few seconds.
 func TestStoppingFinishesWhatIsInFlight(t *testing.T) {
-	t.Parallel()
 	f := start(t, t.TempDir(), "")
 	body := strings.Repeat(" ", 5<<20) + a
 	c := f.begin(len(body), body[:len(body)-1])

@@ -44,7 +44,7 @@ func TestAnErrorIsShownOnOneLine(t *testing.T) {
 
 func TestAClientThatHangsUpOnAListingIsNotLogged(t *testing.T) {
 	t.Parallel()
-	f := start(t, t.TempDir(), "")
+	f := start(t, t.TempDir(), "streams: {s: {sinks: {k: {type: stdout}}}}")
 	f.Post("s", ndjson(numbered(0, 4000, 4000)))
 	c := Must(net.Dial("tcp", f.Address))
 	Must(fmt.Fprint(c, "GET /v1/streams/s/events HTTP/1.1\r\nHost: localhost\r\n\r\n"))
