@@ -13,8 +13,10 @@ import (
 // run sends a producer's batches, on one channel after another, until ctx ends.
 func (p *Producer) run(ctx context.Context) {
 	defer close(p.stopped)
-	for p.awaitWork(ctx) {
-		if reason := p.send(ctx); !errors.Is(reason, errRest) {
+	for ctx.Err() == nil {
+		if p.idle() {
+			_ = p.wake.Wait(ctx) // The loop sees the end of ctx.
+		} else if reason := p.send(ctx); !errors.Is(reason, errRest) {
 			_ = await.Sleep(ctx, p.rewind(reason))
 		}
 	}
@@ -22,16 +24,6 @@ func (p *Producer) run(ctx context.Context) {
 	defer p.mu.Unlock()
 	p.closed = true
 	p.outbox.interrupt(weir.ErrClosed, true)
-}
-
-func (p *Producer) awaitWork(ctx context.Context) bool {
-	for ctx.Err() == nil {
-		if !p.idle() {
-			return true
-		}
-		_ = p.wake.Wait(ctx) // The loop sees the end of ctx.
-	}
-	return false
 }
 
 func (p *Producer) idle() bool {

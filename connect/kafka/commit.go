@@ -22,8 +22,6 @@ const (
 
 // Commit implements [weir.Source]. Calls may be concurrent, and then share requests.
 func (s *Source) Commit(ctx context.Context, progress weir.Progress) error {
-	ctx, cancel := within(ctx, s.life)
-	defer cancel()
 	done := doneBeyond(progress)
 	s.mu.Lock()
 	f := s.feedOf(progress.Lease)

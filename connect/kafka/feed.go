@@ -128,10 +128,9 @@ func (s lessor) Share(window weir.Size, writing func(partition int32) bool) {
 }
 
 func (s lessor) Release(lease weir.Lease, done weir.Size) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if f := s.feedOf(lease); f != nil {
-		f.held = f.held.Sub(done)
-	}
-	s.changed.Raise()
+	s.update(func() {
+		if f := s.feedOf(lease); f != nil {
+			f.held = f.held.Sub(done)
+		}
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"sync"
@@ -75,6 +76,17 @@ func TestProgressUnderARevokedLeaseIsIgnored(t *testing.T) {
 	Equal(t, "Commit", source.Commit(t.Context(), weir.Progress{Lease: old, Next: 100}), nil)
 	Eventually(t, "the seek is committed", func() bool { return s.commitOf(0).At != 0 })
 	Equal(t, "committed", s.commitOf(0).At, 20)
+}
+
+func TestCloseEndsASeekThatGetsNoAnswer(t *testing.T) {
+	silent := Must(net.Listen("tcp", "127.0.0.1:0"))
+	defer silent.Close()
+	source := Must(NewSource(SourceConfig{Cluster: Cluster{Brokers: []string{silent.Addr().String()}}, Topic: "t", Group: "g"}))
+	sought := make(chan error)
+	go func() { sought <- source.SeekOffset(t.Context(), 0, 0) }()
+	defer Must(silent.Accept()).Close()
+	source.Close()
+	Equal(t, "SeekOffset", <-sought, weir.ErrClosed)
 }
 
 func TestHandOverWaitsForACancelledWrite(t *testing.T) {

@@ -15,13 +15,6 @@ func pause(ctx context.Context, most time.Duration, woken <-chan struct{}) bool 
 	return ctx.Err() == nil
 }
 
-// within returns a context that ends with either ctx or life.
-func within(ctx, life context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	unhook := context.AfterFunc(life, cancel)
-	return ctx, func() { unhook(); cancel() }
-}
-
 // patience is how many requests in a row may fail unreported, as when a leader moves.
 const patience = 8
 

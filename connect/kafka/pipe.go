@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -38,10 +37,8 @@ type Pipe struct {
 	source *Source
 	transactor
 	// id is the pipe's alone. It is the group that fences one that has lost its partitions.
-	id string
-
-	mu    sync.Mutex
-	stats PipeStats
+	id    string
+	stats PipeStats // guarded by the source's mu
 }
 
 // PipeStats is a snapshot of a pipe.
@@ -95,7 +92,7 @@ func (p *Pipe) Run(ctx context.Context) error {
 		case weir.IsRejected(err), errors.Is(err, ErrPositionLost), errors.Is(err, weir.ErrClosed):
 			return err
 		case err != nil:
-			p.note(func(s *PipeStats) { s.Err = err })
+			p.source.update(func() { p.stats.Err = err })
 			p.source.rewind()
 			failures++
 			_ = retryDelay.Wait(ctx, failures, err) // The loop sees the end.
@@ -197,15 +194,9 @@ func (p *Pipe) write(ctx context.Context, items []item) error {
 	}
 }
 
-func (p *Pipe) note(change func(*PipeStats)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	change(&p.stats)
-}
-
 // Stats returns a snapshot.
 func (p *Pipe) Stats() (stats PipeStats) {
-	p.note(func(s *PipeStats) { stats = *s })
+	p.source.update(func() { stats = p.stats })
 	stats.Source = p.source.Stats()
 	return stats
 }

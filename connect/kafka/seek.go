@@ -96,8 +96,6 @@ func (v survey) resolve(partition int32, known map[int32]position) (at position,
 // SeekOffset implements [weir.Reader]. It moves the group, whichever member has the
 // partition: this one at once, and another within about a second.
 func (s *Source) SeekOffset(ctx context.Context, partition int32, offset uint64) error {
-	ctx, cancel := within(ctx, s.life)
-	defer cancel()
 	topic, has, err := s.cluster.retained(ctx, s.cfg.Topic, partition)
 	if err != nil {
 		return s.describe(err)

@@ -43,7 +43,8 @@ func (p *Pipe) transact(ctx context.Context, items []item) (err error) {
 		p.abort()
 	}
 	if err == nil {
-		p.note(func(s *PipeStats) {
+		p.source.update(func() {
+			s := &p.stats
 			s.Read, s.Written, s.Dead, s.Err = s.Read+uint64(len(items)), s.Written+uint64(len(output)), s.Dead+uint64(len(letters)), nil
 		})
 	}

@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -72,6 +71,3 @@ func ofThisDelivery(name string) bool { return name == returnsHeader || name == 
 func ofDeadLettering(name string) bool {
 	return name == "x-death" || strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 }
-
-// routes reports whether the broker would read a header as more routing keys.
-func routes(name string) bool { return slices.Contains([]string{"CC", "BCC"}, name) }

@@ -99,7 +99,7 @@ func (p *parcel) add(m *weir.Message, h weir.Header) (err error) {
 	case name == stamp.Header, name == keyHeader, name == routeHeader, strings.HasPrefix(name, levelPrefix),
 		ofThisDelivery(name), ofDeadLettering(name):
 		return nil
-	case routes(name):
+	case name == "CC", name == "BCC": // The broker would read it as more routing keys.
 		name = "weir-" + name
 	}
 	p.Headers[name], err = field{cmp.Or(m.Header(typePrefix+h.Name), "string"), h.Value}.value()

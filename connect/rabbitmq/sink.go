@@ -89,6 +89,7 @@ func NewSink(cfg SinkConfig) (*Sink, error) {
 	if err != nil {
 		return nil, named(err)
 	}
+	s.strays = strays{map[*flight]struct{}{}, map[string]struct{}{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
 }

@@ -20,9 +20,6 @@ type strays struct {
 func (s *Sink) abandon(f *flight) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.strays.flying == nil {
-		s.strays = strays{map[*flight]struct{}{}, map[string]struct{}{}}
-	}
 	s.strays.flying[f] = struct{}{}
 	select {
 	case <-f.landed:
