@@ -3,6 +3,7 @@ package weir
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -69,6 +70,14 @@ func (e *RejectedError) Unwrap() error { return e.Cause }
 // Outcomes is the result of a write whose destination answers for each message.
 // Element i is the result for message i, and is nil if that one is durable.
 type Outcomes []error //nolint:errname // A list of results, returned where an error goes.
+
+// Err is what a write returns for them: nil if every message is durable, and else o.
+func (o Outcomes) Err() error {
+	if slices.ContainsFunc(o, func(err error) bool { return err != nil }) {
+		return o
+	}
+	return nil
+}
 
 func (o Outcomes) Error() string {
 	var first error

@@ -41,6 +41,17 @@ func FuzzParseID(f *testing.F) {
 	})
 }
 
+func TestOutcomesAreAnErrorOnlyIfSomeFailed(t *testing.T) {
+	for _, durable := range []weir.Outcomes{nil, {nil, nil}} {
+		if err := durable.Err(); err != nil {
+			t.Errorf("got %v", err)
+		}
+	}
+	if got, _ := errors.AsType[weir.Outcomes](weir.Outcomes{nil, weir.ErrDuplicate}.Err()); len(got) != 2 {
+		t.Errorf("got %v, want both outcomes", got)
+	}
+}
+
 func TestProgressDone(t *testing.T) {
 	p := weir.Progress{Next: 70, Beyond: []uint64{1 << 8, 1}}
 	for offset, want := range map[uint64]bool{0: true, 69: true, 70: false, 72: true, 127: false, 128: true, 192: false} {

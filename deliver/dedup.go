@@ -177,10 +177,7 @@ func (d *Dedup) Write(ctx context.Context, msgs []weir.Message) error {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(s.outcomes, func(err error) bool { return err != nil }) {
-		return nil
-	}
-	return s.outcomes
+	return s.outcomes.Err()
 }
 
 // screen claims the batch's new ids, or returns a write to wait for that has one.

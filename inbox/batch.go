@@ -63,10 +63,3 @@ func (b *batch) abandon(err error) error {
 	}
 	return b.outcomes
 }
-
-func (b *batch) result() error {
-	if slices.ContainsFunc(b.outcomes, func(err error) bool { return err != nil }) {
-		return b.outcomes
-	}
-	return nil
-}

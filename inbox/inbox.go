@@ -103,7 +103,7 @@ func (in *Inbox[T]) Write(ctx context.Context, msgs []weir.Message) error {
 	for size := maxShared; ; {
 		group := b.next(size)
 		if len(group) == 0 {
-			return b.result()
+			return b.outcomes.Err()
 		}
 		sound, err := in.transact(ctx, b, group)
 		switch {

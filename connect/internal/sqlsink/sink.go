@@ -13,7 +13,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -68,10 +67,7 @@ func (s *Sink) Write(ctx context.Context, msgs []weir.Message) error {
 	}
 	s.wroteOwn.Store(done.own)
 	s.unmapped.add(done.unmapped)
-	if slices.ContainsFunc(done.outcomes, func(err error) bool { return err != nil }) {
-		return done.outcomes
-	}
-	return nil
+	return done.outcomes.Err()
 }
 
 func (s *Sink) explain(err error) error {
