@@ -57,15 +57,12 @@ func TestAlarmsOvertakeReadings(t *testing.T) {
 
 	s := settings{listen: FreeAddress(), upstream: listener.Addr().String(), dir: t.TempDir(), rate: 32_000}
 	stop := Background(t, func(ctx context.Context) error { return run(ctx, s) })
+	AwaitListener(t, s.listen)
 	device := Must(wire.NewClient(wire.ClientConfig{Address: s.listen}))
 	publish := func(stream string, count int) {
 		m := weir.Message{Body: bytes.Repeat([]byte(stream[:1]), 1000)}
 		producer := Must(device.Producer(stream, limit.Normal))
-		var calls sync.WaitGroup
-		for range count {
-			calls.Go(func() { Must(producer.Publish(t.Context(), m)) })
-		}
-		calls.Wait()
+		Equal(t, "error", producer.Write(t.Context(), slices.Repeat([]weir.Message{m}, count)), nil)
 	}
 	publish("readings", readings) // Two minutes of the link.
 	publish("alarms", alarms)
