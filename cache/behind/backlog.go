@@ -117,6 +117,9 @@ func (b *backlog[K]) apply(offset uint64, records []record[K], reserved int) {
 }
 
 func (e *entry[K]) find(offset uint64) (i int, found bool) {
+	if n := len(e.writes); n == 0 || e.writes[n-1].offset < offset {
+		return n, false // A new write need not search a hot key's thousands.
+	}
 	return slices.BinarySearchFunc(e.writes, offset, func(w write[K], offset uint64) int { return cmp.Compare(w.offset, offset) })
 }
 

@@ -115,7 +115,9 @@ func (l *log[K]) run() {
 	for {
 		select {
 		case <-l.wake:
-			if l.commit(); l.wasteful() {
+			l.gather()
+			l.commit()
+			if l.wasteful() {
 				l.checkpoint()
 			}
 		case <-ticker.C:
@@ -126,6 +128,26 @@ func (l *log[K]) run() {
 			return
 		}
 	}
+}
+
+// gather gives way while the group grows. The last one's writers are on their way
+// back, and if the first of them began a commit, each would wait for two syncs.
+func (l *log[K]) gather() {
+	const mostYields = 16
+	for range mostYields {
+		if before := l.gathered(); !await.Yield() || l.gathered() == before {
+			return
+		}
+	}
+}
+
+func (l *log[K]) gathered() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.next == nil {
+		return 0
+	}
+	return len(l.next.records)
 }
 
 func (l *log[K]) commit() {
