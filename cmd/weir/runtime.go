@@ -24,13 +24,14 @@ func tuneRuntime(ctx context.Context, budget int64) {
 
 // limitGarbage has the collector keep the heap near the budget, since the program's own
 // pages take nearly as much again. The limit stays clear of what is really in use, or the
-// collector would never rest: by a third of that while the budget allows, and else an eighth.
+// collector would never rest: by half of that while the budget allows, and else an eighth.
 func limitGarbage(ctx context.Context, budget int64) {
-	const overhead = 12 << 20
+	const overhead, leeway = 12 << 20, 8 << 20
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	for tick := time.Tick(250 * time.Millisecond); ctx.Err() == nil; <-tick {
 		metrics.Read(samples)
 		used := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
-		debug.SetMemoryLimit(max(min(max(used+used/3, budget*3/4), budget-budget/8), used+used/8) + overhead)
+		ample := min(max(used+used/2, budget*3/4), budget+leeway)
+		debug.SetMemoryLimit(max(ample, used+used/8) + overhead)
 	}
 }
