@@ -14,8 +14,6 @@ import (
 const (
 	maxIdleConnections = 1024
 	maxRedirects       = 5
-	// firstFlight is a body that leaves whole, before any answer could come.
-	firstFlight = 8 << 10
 
 	// keyHeader is not in canonical form on purpose. Seeing "Idempotency-Key",
 	// net/http sends a request again whenever a reused connection breaks, once for

@@ -17,7 +17,6 @@ import (
 	"maps"
 	"net/http"
 	"sync"
-	"sync/atomic"
 
 	"github.com/weirflow/weir"
 	"github.com/weirflow/weir/deliver"
@@ -33,8 +32,6 @@ type Sink struct {
 	secrets  *secrets
 	template *http.Request
 	client   *http.Client
-	// sentLong is set by a body over firstFlight. Any connection may then have stopped recalling.
-	sentLong atomic.Bool
 
 	open   sync.RWMutex // Shared by writes.
 	closed bool
@@ -144,16 +141,11 @@ func (s *Sink) post(ctx context.Context, header http.Header, body payload) (err 
 			return s.fail(err)
 		}
 	}
-	size := body.size()
-	if size > firstFlight || s.sentLong.Load() {
-		s.sentLong.Store(true)
-		ctx = recallUntilAnswered(ctx)
-	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(recallUntilAnswered(ctx))
 	defer cancel()
 	request := s.template.WithContext(ctx)
 	request.Header = header
-	request.Body, request.ContentLength = body.open(), size
+	request.Body, request.ContentLength = body.open(), body.size()
 	request.GetBody = func() (io.ReadCloser, error) { return body.open(), nil }
 
 	answer, err := s.client.Do(request)
