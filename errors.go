@@ -86,7 +86,8 @@ func (o Outcomes) Error() string {
 		if err == nil {
 			continue
 		}
-		if failed++; first == nil {
+		failed++
+		if first == nil {
 			first = err
 		}
 	}

@@ -40,7 +40,8 @@ func (t table) Users(_ context.Context, ids []int64) (map[int64]User, error) {
 
 func (t table) Save(_ context.Context, writes []cache.Write[int64, User]) error {
 	for _, w := range writes {
-		if t[w.Key] = w.Value; w.Delete {
+		t[w.Key] = w.Value
+		if w.Delete {
 			delete(t, w.Key)
 		}
 	}

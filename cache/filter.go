@@ -122,7 +122,8 @@ func (f *filter[K]) build(round context.Context, set *bloom[K]) bool {
 		f.mu.Lock()
 		abandoned := round.Err() != nil
 		if !abandoned {
-			if f.err = err; err == nil {
+			f.err = err
+			if err == nil {
 				f.inUse.Store(set)
 				f.next = nil
 			}

@@ -153,7 +153,8 @@ func TestValuesLoadedTogetherExpireApart(t *testing.T) {
 		for range 3 {
 			pass(10*time.Second + 1)
 			n := expired()
-			if total += n; n < 200 || n > 470 {
+			total += n
+			if n < 200 || n > 470 {
 				t.Errorf("%d expired in a third of the last 30 s", n)
 			}
 		}

@@ -103,7 +103,8 @@ func (d *Delivery) bury(letters []letter) (buried int) {
 			}
 			// A crash before the commit brings these here again, perhaps in other company.
 			stored, err := d.appendLetters(d.finishing, "letters of "+d.cfg.Name, packed)
-			if buried += stored; stored > 0 {
+			buried += stored
+			if stored > 0 {
 				return nil // It may only have run out of time.
 			}
 			return err

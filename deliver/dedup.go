@@ -98,7 +98,8 @@ func (d *Dedup) record(ctx context.Context, sightings []byte) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), slowWrite)
 	defer cancel()
 	_, err := d.log.Append(ctx, weir.BatchOf(weir.Message{Body: sightings}))
-	if d.failing.Store(err != nil); err != nil {
+	d.failing.Store(err != nil)
+	if err != nil {
 		return fmt.Errorf("record event ids: %w", err)
 	}
 	return nil
@@ -150,7 +151,8 @@ func (d *Dedup) Write(ctx context.Context, msgs []weir.Message) error {
 	var results weir.Outcomes
 	if len(s.fresh) > 0 {
 		err := d.sink.Write(ctx, s.fresh)
-		if results, _ = errors.AsType[weir.Outcomes](err); err == nil {
+		results, _ = errors.AsType[weir.Outcomes](err)
+		if err == nil {
 			results = make(weir.Outcomes, len(s.fresh))
 		} else if len(results) != len(s.fresh) && len(s.fresh) == 1 && weir.IsRejected(err) {
 			results = weir.Outcomes{err}

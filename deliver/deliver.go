@@ -134,7 +134,8 @@ func (d *Delivery) Run(ctx context.Context) error {
 func (d *Delivery) update(change func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if change(); d.running != nil && d.running.Err() == nil {
+	change()
+	if d.running != nil && d.running.Err() == nil {
 		d.advance()
 	}
 }

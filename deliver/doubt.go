@@ -70,14 +70,16 @@ func (q *doubt) lastCause() error { return cmp.Or(q.cause, errors.New("as in the
 // noteWritten notes that the sink has taken messages of a lane.
 func (d *Delivery) noteWritten(l *lane, msgs []weir.Message) {
 	q, end := &d.doubt, msgs[len(msgs)-1].Offset+1
-	if l.rejectedAt, l.believed = 0, false; l.partition.progress != nil {
+	l.rejectedAt, l.believed = 0, false
+	if l.partition.progress != nil {
 		l.partition.progress.written = max(l.partition.progress.written, end)
 	}
 	q.score = max(q.score-successWeight*len(msgs), 0)
 	if q.state != doubting {
 		return
 	}
-	if q.succeeded, q.probes = true, -1; l.kind() == quarantineLane {
+	q.succeeded, q.probes = true, -1
+	if l.kind() == quarantineLane {
 		q.state, q.score, q.final = releasing, 0, false
 	}
 }
@@ -113,7 +115,8 @@ func (d *Delivery) noteRejected(l *lane) { l.rejectedAt = cmp.Or(l.rejectedAt, d
 // must not then be kept, to be written one day over that one.
 func (d *Delivery) reject(l *lane, m weir.Message, cause error, attempts int, passed bool) (gone bool) {
 	q, quarantined := &d.doubt, l.kind() == quarantineLane
-	if q.cause = cause; !quarantined {
+	q.cause = cause
+	if !quarantined {
 		q.succeeded = false
 	}
 	d.noteRejected(l)

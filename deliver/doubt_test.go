@@ -130,7 +130,8 @@ func (s *mendedAt) Write(ctx context.Context, msgs []weir.Message) error {
 		return s.recorder.Write(ctx, slices.DeleteFunc(slices.Clone(msgs), func(m weir.Message) bool { return m.Offset == s.offset }))
 	default:
 	}
-	if time.Sleep(time.Millisecond); msgs[0].Offset != s.offset {
+	time.Sleep(time.Millisecond)
+	if msgs[0].Offset != s.offset {
 		return weir.Reject(errServer)
 	}
 	defer time.Sleep(time.Millisecond)
@@ -145,7 +146,8 @@ func TestAKeyThatFindsTheSinkMendedIsNotWrittenBackwards(t *testing.T) {
 	}{"plainly": {}, "with nowhere to park": {nowhere: true}, "with its reply lost": {reply: errServer}, "just before a stop": {restart: true}} {
 		t.Run(name, func(t *testing.T) {
 			eachOrder(t, func(t *testing.T, cfg deliver.Config, dead *letters) {
-				if cfg.RejectRun = 4; c.nowhere {
+				cfg.RejectRun = 4
+				if c.nowhere {
 					cfg.ParkDir = ""
 				}
 				src, dst := newSource(), &mendedAt{offset: 103, reply: c.reply, mended: make(chan struct{})}
@@ -153,7 +155,8 @@ func TestAKeyThatFindsTheSinkMendedIsNotWrittenBackwards(t *testing.T) {
 				src.feedKeys(strings.Repeat("abcd", 25))
 				time.Sleep(time.Minute)
 				src.feedKeys("babb")
-				if <-dst.mended; c.restart {
+				<-dst.mended
+				if c.restart {
 					equal(t, "Run's error", stop(), nil)
 					src.rewind()
 					d, _ = start(t, src, dst, cfg)

@@ -28,7 +28,8 @@ func (d *Delivery) keep(p *partition, msgs []weir.Message) (kept []uint64) {
 		if d.hasKeeper(p, m.Offset) {
 			continue
 		}
-		if kept = append(kept, m.Offset); m.EventID != "" { // No other can be a duplicate.
+		kept = append(kept, m.Offset)
+		if m.EventID != "" { // No other can be a duplicate.
 			s.notes.Parked[p.number].Add(m.Offset)
 			s.unnoted = true
 		}

@@ -83,7 +83,8 @@ func (d *Delivery) fetch() (weir.Run, error) {
 		run, err := d.source.Fetch(ctx, limit)
 		gaveUp := err != nil && ctx.Err() != nil
 		cancel()
-		if d.expect(run.Messages); !gaveUp {
+		d.expect(run.Messages)
+		if !gaveUp {
 			return run, err
 		}
 	}

@@ -25,7 +25,8 @@ func (h Handler) Write(ctx context.Context, msgs []weir.Message) error {
 		if outcomes == nil {
 			outcomes = make(weir.Outcomes, len(msgs))
 		}
-		if outcomes[i] = err; !errors.Is(err, weir.ErrDuplicate) {
+		outcomes[i] = err
+		if !errors.Is(err, weir.ErrDuplicate) {
 			for i++; i < len(msgs); i++ {
 				outcomes[i] = weir.ErrNotTried
 			}

@@ -71,7 +71,8 @@ func (s *source) Fetch(ctx context.Context, limit weir.Size) (weir.Run, error) {
 func (s *source) Commit(_ context.Context, progress weir.Progress) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err, s.fault = s.fault, nil; err == nil {
+	err, s.fault = s.fault, nil
+	if err == nil {
 		s.committed, s.repeats = progress, s.repeats+len(progress.Duplicates)
 	}
 	return err

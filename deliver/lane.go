@@ -188,7 +188,8 @@ func (d *Delivery) revoke(p *partition) {
 	}
 	for _, l := range p.lanes {
 		d.window.free(weir.SizeOf(l.inWindow()))
-		if l.tail = nil; !l.isParked() {
+		l.tail = nil
+		if !l.isParked() {
 			l.front, l.runs, l.take = nil, nil, 0
 			d.forgive(l)
 		}

@@ -103,7 +103,8 @@ func (s *moodySink) begin(msgs []weir.Message) (keys map[int]bool, latency time.
 		if s.active[key] && !keys[key] {
 			s.t.Errorf("key %d is in two writes at once", key)
 		}
-		if s.active[key], keys[key] = true, true; s.stuck[key] && key%3 == 1 {
+		s.active[key], keys[key] = true, true
+		if s.stuck[key] && key%3 == 1 {
 			latency = time.Hour
 		}
 	}
@@ -291,7 +292,8 @@ func TestRandomFaultsAndRestartsLoseAndReorderNothing(t *testing.T) {
 				var least, most uint64
 				for offset := range uint64(modelMessages) {
 					if isDuplicate(offset) && !s.isBad(offset) {
-						if most++; !slices.Contains(buried, offset) && (!h.cfg.AtMostOnce || !s.replayed) {
+						most++
+						if !slices.Contains(buried, offset) && (!h.cfg.AtMostOnce || !s.replayed) {
 							least++
 						}
 					}

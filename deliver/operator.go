@@ -47,7 +47,8 @@ func (d *Delivery) Skip() (blocker *Blocker, err error) {
 	}
 	d.update(func() {
 		l := d.oldestTroubled()
-		switch blocker = blockerOf(l); {
+		blocker = blockerOf(l)
+		switch {
 		case l == nil:
 			err = errors.New("no message is blocking delivery")
 		case weir.IsRejected(l.cause) && d.doubt.state == doubting:

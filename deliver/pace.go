@@ -58,7 +58,8 @@ func newPace(cfg Config, handler bool) (p pace, err error) {
 			return p, err
 		}
 	}
-	if p.cfg, p.handler, p.batch = &cfg, handler, cfg.Batch; handler {
+	p.cfg, p.handler, p.batch = &cfg, handler, cfg.Batch
+	if handler {
 		p.batch.Count = 1
 	}
 	p.concurrency, err = limit.NewConcurrency(limit.ConcurrencyConfig{Max: cfg.Concurrency})
@@ -110,7 +111,8 @@ func (p *pace) end(w *write, v verdict, others int) {
 	switch {
 	case w.stuck:
 		w.permit.Discard()
-		if p.stuckWrites--; v.failure != nil {
+		p.stuckWrites--
+		if v.failure != nil {
 			p.stuckDue, p.mended = now.Add(stuckGap), 0
 		} else {
 			p.mended++
@@ -127,7 +129,8 @@ func (p *pace) end(w *write, v verdict, others int) {
 	switch {
 	case v.succeeded, v.rejected && v.failure == nil:
 		// A rejection too is an answer from a sink that is up.
-		if p.failures, p.cause = 0, nil; v.succeeded {
+		p.failures, p.cause = 0, nil
+		if v.succeeded {
 			p.successes++
 			p.throttle.succeed(now)
 			if p.ceiling.height > 0 {
@@ -141,7 +144,8 @@ func (p *pace) end(w *write, v verdict, others int) {
 		if busy && p.failures == 0 && now.Sub(w.began) < promptRefusal {
 			p.throttle.refuse(now, p.concurrency.Stats().Limit == 1 || len(w.parts) == 1 && p.cfg.Order == InOrder)
 		}
-		if p.cause = v.failure; w.epoch == p.epoch {
+		p.cause = v.failure
+		if w.epoch == p.epoch {
 			p.epoch++
 			p.failures++
 		}
@@ -167,7 +171,8 @@ func (p *pace) resize(w *write, v verdict, took time.Duration) {
 		p.batch.Count, p.grown, p.restoreTo = min(p.batch.Count, w.size.Count/2), 0, 0
 	case w.size.Count > 1 && timedOut(v.failure) && !v.excused:
 		if !p.timingOut {
-			if p.restoreTo = p.batch.Count; 2*w.size.Count > p.batch.Count {
+			p.restoreTo = p.batch.Count
+			if 2*w.size.Count > p.batch.Count {
 				p.restoreTo /= 2
 			}
 		}

@@ -63,7 +63,8 @@ func TestRefusalsByChanceDoNotStopConcurrency(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var calls atomic.Int64
 			d, _ := start(t, &flood{}, deliver.Handler(func(context.Context, weir.Message) error {
-				if time.Sleep(200 * time.Millisecond); calls.Add(1)%20 == 0 {
+				time.Sleep(200 * time.Millisecond)
+				if calls.Add(1)%20 == 0 {
 					return fault
 				}
 				return nil
@@ -81,7 +82,8 @@ func TestRateFollowsTheSinksLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		allowed := must(limit.NewRate(limit.RateConfig{PerSecond: 200}))
 		d, _ := start(t, &flood{}, deliver.Handler(func(context.Context, weir.Message) error {
-			if time.Sleep(time.Millisecond); !allowed.Allow(1) {
+			time.Sleep(time.Millisecond)
+			if !allowed.Allow(1) {
 				return weir.Busy(time.Second, nil)
 			}
 			return nil

@@ -188,7 +188,8 @@ func (p *parking) note(record weir.Message) error {
 		}
 		s.Count, s.Bytes = s.Count+1, s.Bytes+int64(m.Bytes())
 	}
-	if p.shelves[id], p.live = s, others.Add(s.size()); s.Count == 0 && !s.Held {
+	p.shelves[id], p.live = s, others.Add(s.size())
+	if s.Count == 0 && !s.Held {
 		delete(p.shelves, id)
 	}
 	return nil

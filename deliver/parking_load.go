@@ -43,7 +43,8 @@ func (p *parking) load(changes []change, limit weir.Size) error {
 					s.From, s.Skip = record.Offset, 0
 					p.shelves[id] = s
 				}
-				if detach(&m); kind == messageRecord {
+				detach(&m)
+				if kind == messageRecord {
 					c.kept = append(c.kept, m.Offset)
 				}
 				if c.loaded = append(c.loaded, m); len(c.loaded) == c.want {

@@ -35,7 +35,8 @@ func TestAtMostOnceAccountsForALetterThatAStopCutsShort(t *testing.T) {
 			src, dead := newSource(), &letters{gate: make(chan struct{})}
 			d, stop := start(t, src, &recorder{judge: failKeys("x", weir.Reject(nil))}, deliver.Config{AtMostOnce: true, DeadLetters: dead, Grace: 1})
 			src.feedKeys("x")
-			if time.Sleep(time.Second); mended {
+			time.Sleep(time.Second)
+			if mended {
 				time.AfterFunc(time.Millisecond, func() { close(dead.gate) })
 			}
 			equal(t, "Run failed", stop() != nil, !mended)

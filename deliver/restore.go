@@ -19,13 +19,15 @@ func (d *Delivery) restoreParked() error {
 	byAge := func(a, b shelfID) int { return cmp.Compare(d.parking.shelves[a].From, d.parking.shelves[b].From) }
 	for _, id := range slices.SortedFunc(maps.Keys(d.parking.shelves), byAge) {
 		shelf, l := d.parking.shelves[id], d.partition(id.partition).lane([]byte(id.lane))
-		if l.shelved, l.held = int(shelf.Count), shelf.Held; l.held && !d.cfg.HoldKeys {
+		l.shelved, l.held = int(shelf.Count), shelf.Held
+		if l.held && !d.cfg.HoldKeys {
 			d.hold(l, false)
 		}
 		if kind := l.kind(); rekeyed[id] || d.cfg.Order != AnyOrder && kind != quarantineLane && kind != laneKinds[d.cfg.Order] {
 			d.lanes.inherited[l] = struct{}{}
 		}
-		if d.stores.parked = d.stores.parked.Add(shelf.size()); l.isParked() {
+		d.stores.parked = d.stores.parked.Add(shelf.size())
+		if l.isParked() {
 			d.stores.lanes++
 		}
 		if l.kind() == quarantineLane {
@@ -51,7 +53,8 @@ func (d *Delivery) rekeyed() (map[shelfID]bool, error) {
 		if !isMessage(kind) || id.lane[0] != keyLane {
 			continue
 		}
-		if d.cfg.Identify(&m); string(m.Key) != id.lane[1:] {
+		d.cfg.Identify(&m)
+		if string(m.Key) != id.lane[1:] {
 			found[id] = true
 		}
 	}

@@ -118,7 +118,8 @@ func (d *Delivery) markDone(progress *tracker, msgs []weir.Message) {
 		progress.finish(msgs[i].Offset)
 	}
 	size := weir.SizeOf(msgs)
-	if d.window.settled = d.window.settled.Add(size); d.lessor != nil {
+	d.window.settled = d.window.settled.Add(size)
+	if d.lessor != nil {
 		d.lessor.Release(progress.lease, size)
 	}
 }
@@ -151,7 +152,8 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 		case abandoned, errors.Is(outcome, weir.ErrNotTried):
 			kept = append(kept, m[0])
 		case weir.IsRejected(outcome):
-			if v.rejected = true; !d.reject(l, m[0], outcome, attempts, i < taken) {
+			v.rejected = true
+			if !d.reject(l, m[0], outcome, attempts, i < taken) {
 				kept, failure = append(kept, m[0]), cmp.Or(failure, outcome)
 			}
 		case !busy && (d.cfg.AtMostOnce || len(kept) == 0 && d.cfg.MaxAttempts > 0 && attempts-excused >= d.cfg.MaxAttempts):
@@ -170,7 +172,8 @@ func (d *Delivery) sortOut(l *lane, outcomes weir.Outcomes, abandoned bool, v *v
 
 	settled := len(outcomes) - len(kept)
 	copy(l.front[settled:], kept)
-	if l.dropFirst(settled); settled > 0 {
+	l.dropFirst(settled)
+	if settled > 0 {
 		d.forgive(l)
 		l.take = min(2*l.take, len(outcomes)*2)
 	}
@@ -218,7 +221,8 @@ func (d *Delivery) narrow(p part, lanes int, v *verdict) {
 		return
 	default:
 		// Most failures pass, so the first retry is the same write again.
-		if d.fail(l, v.err, lanes == 1, v); l.failures == 1 {
+		d.fail(l, v.err, lanes == 1, v)
+		if l.failures == 1 {
 			l.company, l.take = lanes, p.count
 			return
 		}
@@ -226,7 +230,8 @@ func (d *Delivery) narrow(p part, lanes int, v *verdict) {
 			l.due = time.Time{} // If the sink is down, the pace will say so.
 		}
 	}
-	if l.company = (lanes + 1) / 2; lanes == 1 {
+	l.company = (lanes + 1) / 2
+	if lanes == 1 {
 		l.take = (p.count + 1) / 2
 	}
 }

@@ -142,7 +142,8 @@ func (d *Delivery) wakeLanes(now time.Time) {
 			d.wakeAt(first.due)
 			return
 		}
-		if heap.Pop(s); first.valid() {
+		heap.Pop(s)
+		if first.valid() {
 			d.place(first.lane)
 		}
 	}

@@ -83,7 +83,8 @@ var activityNames = [activities]string{"store a dead letter", "park messages", "
 func (d *Delivery) noteFailure(doing activity, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.failing[doing] = nil; err != nil {
+	d.failing[doing] = nil
+	if err != nil {
 		d.counts.Retries++
 		d.failing[doing] = fmt.Errorf("%s: %w", activityNames[doing], err)
 	}

@@ -73,7 +73,8 @@ func (d *Delivery) startStoring(now time.Time) {
 			d.persist(d.finishing, storing, func() error { return d.parking.load(changes, d.cfg.fetchLimit()) })
 		d.report(func() {
 			d.counts.Dead += uint64(buried)
-			if s.letters = slices.Clone(s.letters[buried:]); ok {
+			s.letters = slices.Clone(s.letters[buried:])
+			if ok {
 				s.duplicates = duplicates
 				d.stored(letters, changes)
 			}
@@ -98,7 +99,8 @@ func (d *Delivery) takeNotes() (records []weir.Message) {
 // saves takes from the lanes what there is room to park.
 func (d *Delivery) saves(now time.Time) (changes []change) {
 	s := &d.stores
-	if s.full = s.full && len(s.unsaved) > 0; len(s.unsaved) == 0 || d.pace.isDown() && !d.mayLookFurther() {
+	s.full = s.full && len(s.unsaved) > 0
+	if len(s.unsaved) == 0 || d.pace.isDown() && !d.mayLookFurther() {
 		return nil
 	}
 	if _, room := d.window.room(); (room || s.full) && now.Before(s.saveDue) {
@@ -217,10 +219,12 @@ func (d *Delivery) stored(letters []letter, changes []change) {
 			continue
 		}
 		s.parked, l.finished, s.full = s.parked.Sub(c.finished), l.finished.Sub(c.finished), false
-		if l.shelved -= c.finished.Count; !l.isParked() {
+		l.shelved -= c.finished.Count
+		if !l.isParked() {
 			s.lanes--
 			l.front, l.tail = l.tail, nil
-			if delete(s.unsaved, l); l.held {
+			delete(s.unsaved, l)
+			if l.held {
 				d.park(l)
 			}
 		}

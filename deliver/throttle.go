@@ -41,7 +41,8 @@ func (t *throttle) begin() {
 }
 
 func (t *throttle) succeed(now time.Time) {
-	if t.successes++; t.rate == nil {
+	t.successes++
+	if t.rate == nil {
 		return
 	}
 	switch calm := now.Sub(t.last); {
@@ -58,7 +59,8 @@ func (t *throttle) refuse(now time.Time, serial bool) {
 		*t = throttle{first: now}
 	}
 	t.last = now
-	if t.refusals++; t.rate != nil {
+	t.refusals++
+	if t.rate != nil {
 		t.rate.Record(weir.Busy(0, nil))
 		t.judgeBy = t.successes + throttleWindow
 		return

@@ -16,7 +16,8 @@ func TestLeavingALoopStopsThePipeline(t *testing.T) {
 	var source endless
 	p := flow.ParallelMap(source.publisher(), flow.ParallelConfig{}, same)
 	for n, err := range flow.ToSeq2(t.Context(), p) {
-		if wantErr(t, err, nil); n == 3 {
+		wantErr(t, err, nil)
+		if n == 3 {
 			break
 		}
 	}

@@ -58,7 +58,8 @@ func FlatMap[In, Out any](p Publisher[In], concurrency int, fn func(In) Publishe
 				}
 			}
 			return upstream(func(item In) error {
-				if running <- struct{}{}; c.ctx.Err() != nil { // Its end ends the streams, which frees a turn.
+				running <- struct{}{}
+				if c.ctx.Err() != nil { // Its end ends the streams, which frees a turn.
 					return context.Cause(c.ctx)
 				}
 				if len(running) > workers {

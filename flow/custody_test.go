@@ -69,7 +69,8 @@ func TestADroppedDeliveryIsSeenBeforeItIsCommitted(t *testing.T) {
 		cfg := queue.Config[flow.Delivery]{Capacity: 1, Overflow: queue.DropOldest, OnDrop: func(d flow.Delivery) {
 			src.mu.Lock()
 			defer src.mu.Unlock()
-			if seen++; src.committed() > d.Messages[0].Offset {
+			seen++
+			if src.committed() > d.Messages[0].Offset {
 				t.Errorf("offset %d was committed before OnDrop saw it", d.Messages[0].Offset)
 			}
 		}}

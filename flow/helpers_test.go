@@ -93,7 +93,8 @@ type recorder struct {
 
 func record(p numbers, demand int64) *recorder {
 	r := new(recorder)
-	if p.Subscribe(r); demand > 0 {
+	p.Subscribe(r)
+	if demand > 0 {
 		r.Request(demand)
 	}
 	return r

@@ -191,7 +191,8 @@ func TestASubscriberChoosesItsOverflowPolicy(t *testing.T) {
 			fast.want(t, upTo(1000), nil)
 			want(t, "dropped", dropped.Load(), 997)
 			slow.Request(flow.Unbounded)
-			if synctest.Wait(); kept == nil {
+			synctest.Wait()
+			if kept == nil {
 				kept = []int64{0, slow.items[1], slow.items[1] + 10}
 			}
 			slow.want(t, kept, nil)

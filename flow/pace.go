@@ -32,7 +32,8 @@ func Retry[T any](p Publisher[T], policy limit.Retry) Publisher[T] {
 			var final error // Hidden from policy, which would retry it.
 			err := policy.Do(ctx, func(ctx context.Context) error {
 				upstream := first
-				if first = nil; upstream == nil {
+				first = nil
+				if upstream == nil {
 					upstream = open(ctx, p)
 				}
 				err := upstream(func(item T) error {

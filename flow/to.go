@@ -87,7 +87,8 @@ func ToSeq[T any](ctx context.Context, p Publisher[T]) (items iter.Seq[T], err f
 	var last error
 	return func(yield func(T) bool) {
 		for item, err := range ToSeq2(ctx, p) {
-			if last = err; err != nil || !yield(item) {
+			last = err
+			if err != nil || !yield(item) {
 				return
 			}
 		}

@@ -110,7 +110,8 @@ func overload(b *testing.B, client *http.Client, url string, capacityGap time.Du
 		time.Sleep(due - time.Since(start))
 		priority, counts := limit.Normal, due >= warmUp && due < warmUp+measured
 		if i%50 == 0 {
-			if priority = limit.High; counts {
+			priority = limit.High
+			if counts {
 				urgentSent++
 			}
 		}

@@ -35,7 +35,8 @@ func (c *call) attempt() (safe bool, err error) {
 		return c.replayable() && (unsent(err) || idempotent(r) && broken(err)), err
 	}
 	c.response = response
-	if err = Busy(response); response.StatusCode == http.StatusBadGateway || response.StatusCode == http.StatusGatewayTimeout {
+	err = Busy(response)
+	if response.StatusCode == http.StatusBadGateway || response.StatusCode == http.StatusGatewayTimeout {
 		err = errGateway
 	}
 	return err != nil && c.replayable() && (idempotent(r) || response.Header.Get(UnprocessedHeader) != ""), err

@@ -91,7 +91,8 @@ func (c *cursor) aim(seg segment, offset uint64) {
 // peek returns the mean size in the frame that holds offset, where a large message is
 // alone. It leaves any error for read to report.
 func (c *cursor) peek(seg segment, offset uint64) (bytes int) {
-	if c.aim(seg, offset); c.meanBytes == 0 {
+	c.aim(seg, offset)
+	if c.meanBytes == 0 {
 		_ = c.j.scan(seg, c.at, func(s *scanner) error {
 			_, err := c.find(s, offset)
 			return err
@@ -133,7 +134,8 @@ func (c *cursor) read(seg segment, offset uint64, limit weir.Size) (msgs []weir.
 			}
 		})
 	}
-	if c.next = out.next; len(out.msgs) > 0 {
+	c.next = out.next
+	if len(out.msgs) > 0 {
 		return out.msgs, nil // An error will come again.
 	}
 	return nil, err

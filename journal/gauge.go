@@ -56,7 +56,8 @@ func (g *gauge) add(m *weir.Message, err error) bool {
 	default:
 		g.prefix = record.AppendPrefix(g.prefix[:0], m)
 		g.sizes.Observe(float64(len(m.Body)))
-		if g.records += int64(len(g.prefix) + len(m.Body)); g.keyed {
+		g.records += int64(len(g.prefix) + len(m.Body))
+		if g.keyed {
 			_, _ = g.hash.Write(g.prefix) // Hashes do not fail.
 			_, _ = g.hash.Write(m.Body)
 		}

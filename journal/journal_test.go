@@ -52,7 +52,8 @@ func TestMessagesComeBackAsAppended(t *testing.T) {
 			}
 			for _, got := range run.Messages {
 				m := want[offset]
-				if m.Offset = uint64(offset); m.Time.IsZero() {
+				m.Offset = uint64(offset)
+				if m.Time.IsZero() {
 					m.ID, m.Time = weir.ID{Origin: j.origin, Offset: m.Offset}, got.Time
 				}
 				if !reflect.DeepEqual(got, m) || got.Time.IsZero() {

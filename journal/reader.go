@@ -49,7 +49,8 @@ func (r *reader) await(ctx context.Context) (segment, uint64, weir.Lease, error)
 		if err := cmp.Or(r.usable(), context.Cause(ctx)); err != nil {
 			return segment{}, 0, weir.Lease{}, err
 		}
-		if p.passGone(j.head.First, j.lost); p.fetched < j.head.Synced.Offset {
+		p.passGone(j.head.First, j.lost)
+		if p.fetched < j.head.Synced.Offset {
 			return j.segmentAt(p.fetched), p.fetched, p.lease(), nil
 		}
 		await.Unlocked(ctx, &j.mu, j.changed.Next())

@@ -137,7 +137,8 @@ func TestOverflowCountsEveryDrop(t *testing.T) {
 			for i := range uint64(batches) {
 				receipt := must(j.Append(t.Context(), numbered(i*count, count, 100)))
 				equal(t, "stored and dropped", receipt.Stored+receipt.Dropped, count)
-				if refused += uint64(receipt.Dropped); i == 0 {
+				refused += uint64(receipt.Dropped)
+				if i == 0 {
 					inFlight = must(r.Fetch(t.Context(), everything))
 				}
 				if size := j.Stats().Size; size > smallSize {

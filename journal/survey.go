@@ -78,7 +78,8 @@ func (s *survey) run() error {
 // note records damage, unless an earlier repair has dealt with it.
 func (s *survey) note(d Damage) {
 	if d.Kind == BadMessages {
-		if d.From, d.After = s.lost.pass(d.From), s.lastTime; d.From >= d.To {
+		d.From, d.After = s.lost.pass(d.From), s.lastTime
+		if d.From >= d.To {
 			return
 		}
 		if n := len(s.Damage); n > 0 && s.Damage[n-1].Path == d.Path && s.Damage[n-1].To == d.From && s.Damage[n-1].Kind == BadMessages {
@@ -129,7 +130,8 @@ func (s *survey) readHeaders(bases []uint64) (files []segmentFile, _ error) {
 		if err == nil || errors.Is(err, errInvalid) {
 			f.size, err = file.Size()
 		}
-		if file.Close(); err != nil {
+		file.Close()
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", f.path, err)
 		}
 		files = append(files, f)
@@ -153,7 +155,8 @@ func (s *survey) readHead(files []segmentFile) error {
 	} else if !isDamage(err) {
 		return err
 	}
-	if s.head = saved; err != nil || len(votes) > 0 && votes[saved.Origin] == 0 {
+	s.head = saved
+	if err != nil || len(votes) > 0 && votes[saved.Origin] == 0 {
 		s.head, s.headless = head{Origin: favourite}, true
 		s.distrustHead()
 	}

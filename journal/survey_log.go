@@ -23,7 +23,8 @@ func (s *survey) readLog(files []segmentFile) error {
 	}
 	next := h.Synced.Offset // the first offset that some file may hold
 	if n := len(files); n > 0 {
-		if next = files[0].base; files[n-1].base > h.Tail {
+		next = files[0].base
+		if files[n-1].base > h.Tail {
 			h.beginAt(files[n-1].base)
 		}
 	}
@@ -107,7 +108,8 @@ func (s *survey) readFrames(file io.ReaderAt, f segmentFile, from, end position,
 			}
 			err = frames.resync(end.Offset)
 		} else if err == nil && holdsRecords(frame, payload) {
-			if s.passIntact(frame); frame.flags&flagLast != 0 {
+			s.passIntact(frame)
+			if frame.flags&flagLast != 0 {
 				whole = frames.at
 			}
 			if err := s.progress(s.done + frames.at.Byte); err != nil {

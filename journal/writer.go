@@ -141,11 +141,13 @@ func (w *writer) write(p *pending, now int64) error {
 		return nil
 	}
 	w.framing = framing{left: int(p.entry.Stored)}
-	if w.beginFrame(now); p.keyed {
+	w.beginFrame(now)
+	if p.keyed {
 		w.frame.flags |= flagProducer
 		w.buf = p.entry.appendTo(w.buf)
 	}
-	if p.messages(w.yield); w.err == nil && w.left > 0 {
+	p.messages(w.yield)
+	if w.err == nil && w.left > 0 {
 		return errUnsteady
 	}
 	return w.err
@@ -170,7 +172,8 @@ func (w *writer) add(m *weir.Message, err error) bool {
 	}
 	// A large body ends its frame, and is written from where it is.
 	var large []byte
-	if w.buf = record.AppendPrefix(w.buf, m); len(m.Body) < flushAt {
+	w.buf = record.AppendPrefix(w.buf, m)
+	if len(m.Body) < flushAt {
 		w.buf = append(w.buf, m.Body...)
 	} else {
 		large = m.Body

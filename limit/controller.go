@@ -176,7 +176,8 @@ func (c *controller) judge(r reading) {
 
 func (c *controller) steer(r reading) {
 	c.baseline.refine(r)
-	if c.untilProbe--; r.latency < c.baseline.latency/(1+c.baseline.headroom(r)) {
+	c.untilProbe--
+	if r.latency < c.baseline.latency/(1+c.baseline.headroom(r)) {
 		c.untilProbe = 0 // The server may have become faster.
 	}
 	fit, used := c.baseline.fit(r), r.level >= inUse*float64(c.limit)

@@ -147,7 +147,8 @@ func TestRateIsATokenBucket(t *testing.T) {
 					}
 				},
 				"set": func(t *rapid.T) {
-					if cfg.PerSecond = rates.Draw(t, "rate"); r.Set(cfg) != nil {
+					cfg.PerSecond = rates.Draw(t, "rate")
+					if r.Set(cfg) != nil {
 						t.Fatal("Set failed")
 					}
 				},

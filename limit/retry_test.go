@@ -20,7 +20,8 @@ func TestBackoffDoublesWithJitter(t *testing.T) {
 		seen := map[time.Duration]bool{}
 		for range 100 {
 			delay := limit.Backoff{}.Delay(failures, errDown)
-			if seen[delay] = true; delay < step/2 || delay > step {
+			seen[delay] = true
+			if delay < step/2 || delay > step {
 				t.Fatalf("after %d failures: %v is not in the upper half of %v", failures, delay, step)
 			}
 		}

@@ -58,7 +58,8 @@ type drain struct {
 // next returns the limit for the next tick.
 func (f *finder) next(o observation) float64 {
 	f.remember(o)
-	if f.queuedTicks++; !f.queued(o) {
+	f.queuedTicks++
+	if !f.queued(o) {
 		f.queuedTicks = 0
 	}
 	switch {
@@ -88,7 +89,8 @@ func (f *finder) next(o observation) float64 {
 // setCeiling allows a small queue on top of what is held while the link has none, and
 // more after each false alarm.
 func (f *finder) setCeiling(o observation) {
-	switch f.slack *= 0.995; {
+	f.slack *= 0.995
+	switch {
 	case f.limit == 0, f.probing && f.limit > 1.1*f.capacity: // Slow peers would set it off.
 		f.ceiling = 0
 	case f.queuedTicks == 0 && !f.drain.begun:

@@ -98,9 +98,11 @@ func (l *lane) take(dst []byte, n int) (_ []byte, whole bool) {
 		size := min(n, blockSize-at)
 		dst = append(dst, l.first.data[at:at+size]...)
 		n -= size
-		if l.taken += int64(size); at+size == blockSize || !l.ready() {
+		l.taken += int64(size)
+		if at+size == blockSize || !l.ready() {
 			spent := l.first
-			if l.first, spent.next = spent.next, nil; l.first == nil {
+			l.first, spent.next = spent.next, nil
+			if l.first == nil {
 				l.last = nil
 			}
 			blocks.Put(spent)

@@ -51,7 +51,8 @@ func (w *Writer) putInTurn(ctx context.Context, class Class, parts [][]byte, siz
 	}
 	for paid := false; paid || ctx.Err() == nil; {
 		ticket, err := w.put(class, parts, size, paid)
-		switch paid = false; {
+		paid = false
+		switch {
 		case errors.Is(err, ErrFull):
 			await.Unlocked(ctx, &w.mu, w.lanes[class.index()].changed.Next())
 		case errors.Is(err, errBudget):

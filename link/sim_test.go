@@ -127,7 +127,8 @@ func (c *simConn) step() {
 		c.flight = c.flight[1:]
 	}
 	c.unread = max(0, c.unread-c.readRate/1000)
-	if c.transmit(); c.readerFull() && c.unsent.Len() > 0 {
+	c.transmit()
+	if c.readerFull() && c.unsent.Len() > 0 {
 		c.tcp.readerLimited += time.Millisecond
 	}
 }
@@ -164,7 +165,8 @@ func (c *simConn) acknowledge(p packet) {
 func (c *simConn) Write(p []byte) (int, error) {
 	c.sim.mu.Lock()
 	defer c.sim.mu.Unlock()
-	if c.waitBelow(c.lowat); c.closed {
+	c.waitBelow(c.lowat)
+	if c.closed {
 		return 0, net.ErrClosed
 	}
 	defer c.transmit()
@@ -267,7 +269,8 @@ func (s *sim) watch(d time.Duration) spell {
 			latencies = append(latencies, c.latencies...)
 		}
 	})
-	if slices.Sort(latencies); len(latencies) > 0 {
+	slices.Sort(latencies)
+	if len(latencies) > 0 {
 		sp.p99 = latencies[len(latencies)*99/100]
 	}
 	s.t.Logf("carried %.3f, p99 %v, limit %.3f to %.3f", sp.carried, sp.p99, sp.lowest, sp.highest)

@@ -70,7 +70,8 @@ func carry[T any](b *testing.B, put func(context.Context, T) error, take func(co
 		}
 	}
 	finish()
-	if consumer.Wait(); !errors.Is(err, weir.ErrClosed) {
+	consumer.Wait()
+	if !errors.Is(err, weir.ErrClosed) {
 		b.Fatal(err)
 	}
 }

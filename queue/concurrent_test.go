@@ -114,7 +114,8 @@ func blur(history []porcupine.Operation, cfg queue.Config[item]) {
 	}
 	for i, op := range history {
 		if c := op.Input.(call); !taken[c.item] {
-			if c.item.id = -1; cfg.Size == nil {
+			c.item.id = -1
+			if cfg.Size == nil {
 				c.item.size = 0
 			}
 			history[i].Input = c
@@ -147,7 +148,8 @@ func TestLinearizable(t *testing.T) {
 			}
 			for seed := range uint64(300) {
 				history := record(t, cfg, seed)
-				if blur(history, cfg); !porcupine.CheckOperations(spec, history) {
+				blur(history, cfg)
+				if !porcupine.CheckOperations(spec, history) {
 					t.Fatalf("seed %d is not linearizable: %+v", seed, history)
 				}
 			}
@@ -177,7 +179,8 @@ func TestNothingIsLostOrDoubled(t *testing.T) {
 					consuming.Go(func() {
 						var last [4]int
 						for _, it := range consumeAtRandom(t, q, cfg, i) {
-							if times[it.id].Add(1); it.id < last[it.id/perProducer] {
+							times[it.id].Add(1)
+							if it.id < last[it.id/perProducer] {
 								t.Errorf("item %d is out of order", it.id)
 							}
 							last[it.id/perProducer] = it.id

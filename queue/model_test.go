@@ -115,7 +115,8 @@ func (p *pairing) offer(t *rapid.T) (item, error) {
 		it.size = rapid.IntRange(1, 20).Draw(t, "size")
 	}
 	next, dropped, err := p.m.put(it)
-	if p.m, p.wantDropped = next, append(p.wantDropped, dropped...); err == nil {
+	p.m, p.wantDropped = next, append(p.wantDropped, dropped...)
+	if err == nil {
 		p.stats.Put++
 	}
 	p.followMarks()
@@ -195,7 +196,8 @@ func (p *pairing) followMarks() {
 func (p *pairing) Check(t *rapid.T) {
 	p.stats.Len, p.stats.Bytes, p.stats.Dropped = len(p.m.items), bytesOf(p.m.items), uint64(len(p.wantDropped))
 	got := p.q.Stats()
-	if p.stats.Pressure = got.Pressure; got != p.stats {
+	p.stats.Pressure = got.Pressure
+	if got != p.stats {
 		t.Fatalf("got %+v, want %+v", got, p.stats)
 	}
 	if !slices.Equal(p.dropped, p.wantDropped) {

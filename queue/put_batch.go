@@ -67,7 +67,8 @@ func (q *Queue[T]) putWhileOpen(l *lane[T], items []T) (n int) {
 		}
 		q.feed()
 		q.unlock()
-		if n += i; i < len(run) {
+		n += i
+		if i < len(run) {
 			break
 		}
 	}

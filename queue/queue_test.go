@@ -61,7 +61,8 @@ func start(call func() error) <-chan error {
 
 func wantBlocked(t *testing.T, result <-chan error) {
 	t.Helper()
-	if synctest.Wait(); len(result) > 0 {
+	synctest.Wait()
+	if len(result) > 0 {
 		t.Fatalf("the call returned %v, want it to wait", <-result)
 	}
 }

@@ -69,7 +69,8 @@ func (q *Queue[T]) TakeBatch(ctx context.Context, dst []T, limit BatchLimit) ([]
 
 	w := q.enlist(&q.consumers)
 	defer q.retire(w)
-	if w.batch = b; !b.begun {
+	w.batch = b
+	if !b.begun {
 		if err := q.awaitFirst(ctx, w); err != nil {
 			return dst, err
 		}

@@ -32,7 +32,8 @@ type store struct {
 func (s *store) Write(ctx context.Context, msgs []weir.Message) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.tried = append(s.tried, msgs...); s.answer != nil {
+	s.tried = append(s.tried, msgs...)
+	if s.answer != nil {
 		err = s.answer(ctx, msgs)
 	}
 	if err == nil {
@@ -136,7 +137,8 @@ func TestDropsTheOldestAndSaysHowMany(t *testing.T) {
 				var kept []int
 				told := 0
 				for _, e := range sink.entries() {
-					if told += e.Dropped; e.Msg == "record" {
+					told += e.Dropped
+					if e.Msg == "record" {
 						kept = append(kept, e.N)
 					}
 				}

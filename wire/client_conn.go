@@ -43,7 +43,8 @@ func (c *Client) connect() (*clientConn, error) {
 		return nil, c.unreachable(err)
 	}
 	inTime := context.AfterFunc(ctx, func() { plain.Close() })
-	if err = cc.greet(ctx); !inTime() {
+	err = cc.greet(ctx)
+	if !inTime() {
 		err = fmt.Errorf("no answer in %v", c.cfg.Timeout)
 	}
 	if err != nil {

@@ -53,7 +53,8 @@ func Example() {
 	served := make(chan error)
 	go func() { served <- server.Serve(serving, listener) }()
 	defer func() {
-		if stop(); <-served != nil {
+		stop()
+		if <-served != nil {
 			log.Panic("the server failed")
 		}
 	}()

@@ -141,7 +141,8 @@ func (s *site) stall(stalled string) (resume func()) {
 
 // failWith has every append fail, until it is called with nil.
 func (s *site) failWith(err error) {
-	if s.onAppend(nil); err != nil {
+	s.onAppend(nil)
+	if err != nil {
 		s.onAppend(func(context.Context, string, weir.Batch, func() (weir.Receipt, error)) (weir.Receipt, error) {
 			return weir.Receipt{}, err
 		})
@@ -206,7 +207,8 @@ func (s *site) dial(context.Context, string) (net.Conn, error) {
 }
 
 func (s *site) client(cfg wire.ClientConfig) *wire.Client {
-	if cfg.Address = "site"; cfg.Dial == nil {
+	cfg.Address = "site"
+	if cfg.Dial == nil {
 		cfg.Dial = s.dial
 	}
 	c := Must(wire.NewClient(cfg))

@@ -201,7 +201,8 @@ func (in *intake) nameFaults(outcomes weir.Outcomes) error {
 		if err := s.conn.send(s.ctx, link.Urgent, &fault); err != nil {
 			return err
 		}
-		if refusal, named = err, named+1; named == maxFaults {
+		refusal, named = err, named+1
+		if named == maxFaults {
 			break
 		}
 	}

@@ -92,7 +92,8 @@ func namingFaults(_ context.Context, _ string, batch weir.Batch, store func() (w
 	}
 	var outcomes weir.Outcomes
 	for m, unreadable := range batch.Messages {
-		if outcomes = append(outcomes, nil); isBad(Must(m, unreadable)) {
+		outcomes = append(outcomes, nil)
+		if isBad(Must(m, unreadable)) {
 			outcomes[len(outcomes)-1] = err
 		}
 	}

@@ -243,7 +243,8 @@ func TestForwardingUnderEveryFault(t *testing.T) {
 			for n := range 600 {
 				sender := n % len(want)
 				body := chaosBody(sender, n/len(want))
-				if msgs = append(msgs, weir.Message{Key: []byte{byte(sender)}, Body: []byte(body)}); body == "bad" {
+				msgs = append(msgs, weir.Message{Key: []byte{byte(sender)}, Body: []byte(body)})
+				if body == "bad" {
 					bad++
 				} else {
 					want[sender] = append(want[sender], body)

@@ -34,7 +34,8 @@ func (e *endless) from(_ context.Context, _ string, offset uint64) iter.Seq2[wei
 		defer e.open.Add(-1)
 		m := sized(e.size)
 		for m.Offset = (offset + 2) / 3 * 3; ; m.Offset += 3 {
-			if e.given.Add(1); !yield(m, nil) {
+			e.given.Add(1)
+			if !yield(m, nil) {
 				return
 			}
 		}

@@ -96,7 +96,8 @@ func (c *orderCheck) see(partition int32, key int, offset int64) {
 	if offset != *round*kafkaKeys+int64(key) {
 		c.wrong.Add(1)
 	}
-	if *round++; offset+kafkaKeys >= int64(c.each) && c.finished.Add(1) == c.keys() {
+	*round++
+	if offset+kafkaKeys >= int64(c.each) && c.finished.Add(1) == c.keys() {
 		c.finish()
 	}
 }

@@ -78,7 +78,8 @@ func (c *orderCheck) see(key int, place uint32) {
 	if place != c.places[key] && c.err == nil {
 		c.err = fmt.Errorf("key %d: got event %d, want %d", key, place, c.places[key])
 	}
-	if c.places[key]++; key != hotKey {
+	c.places[key]++
+	if key != hotKey {
 		c.others++
 	}
 }

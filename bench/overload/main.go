@@ -58,7 +58,8 @@ func run(quick, asJSON bool) error {
 			if _, err := trial(ctx); err != nil {
 				return fmt.Errorf("%s at %g times capacity: %w", b.name, load, err)
 			}
-			if lines[i] = append(lines[i], p); !asJSON {
+			lines[i] = append(lines[i], p)
+			if !asJSON {
 				fmt.Printf("%-15s %5.2fx  ack %7.1f ms  delivery %7.1f ms  refused %4.1f%%  goodput %.2f  %.0f MiB\n",
 					p.Buffer, p.Load, p.AckMs, p.DeliveryMs, p.Refused, p.Goodput, p.PeakMiB)
 			} else if err := json.NewEncoder(os.Stdout).Encode(p); err != nil {

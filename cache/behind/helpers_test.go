@@ -72,7 +72,8 @@ func (d *database) write(_ context.Context, writes []write) error {
 		}
 	}
 	for _, w := range writes {
-		if d.rows[w.Key] = w.Value; w.Delete {
+		d.rows[w.Key] = w.Value
+		if w.Delete {
 			delete(d.rows, w.Key)
 		}
 		d.history = append(d.history, w.Key+"="+w.Value)

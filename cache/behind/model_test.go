@@ -94,12 +94,14 @@ func (tr *trial) open(dir string, maxBytes int, crashed *atomic.Bool) *behind.Ca
 			return tr.db.load(ctx, keys)
 		},
 		Write: func(ctx context.Context, writes []write) error {
-			if tr.dawdle(); crashed.Load() || tr.intN(10) == 0 {
+			tr.dawdle()
+			if crashed.Load() || tr.intN(10) == 0 {
 				return tr.mishap(writes, errDown)
 			}
 			tr.checkForward(writes)
 			err := tr.db.write(ctx, writes)
-			if tr.dawdle(); tr.intN(10) == 0 {
+			tr.dawdle()
+			if tr.intN(10) == 0 {
 				return tr.mishap(writes, errors.New("the reply was lost"))
 			}
 			return err

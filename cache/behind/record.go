@@ -101,7 +101,8 @@ func (c coder[K, V]) encode(w cache.Write[K, V]) (record[K], error) {
 }
 
 func (c coder[K, V]) decode(r record[K]) (w cache.Write[K, V], err error) {
-	if w.Key, w.Delete = r.key, r.kind() == kindDelete; w.Delete {
+	w.Key, w.Delete = r.key, r.kind() == kindDelete
+	if w.Delete {
 		return w, nil
 	}
 	// A codec may return the bytes that it is given, and its caller may change them.

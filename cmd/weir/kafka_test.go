@@ -72,7 +72,8 @@ func threeRelays(t *testing.T, broker *Broker) {
 			}
 			request := first / perRequest
 			turn := slices.Concat(relays[request%3:], relays[:request%3])
-			if insist(t, turn, body.String(), fmt.Sprint(sender, " ", first)); request%10 == 0 {
+			insist(t, turn, body.String(), fmt.Sprint(sender, " ", first))
+			if request%10 == 0 {
 				insist(t, turn[1:], body.String(), fmt.Sprint(sender, " ", first)) // As if the answer had been lost.
 			}
 		}

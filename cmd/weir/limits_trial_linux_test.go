@@ -51,7 +51,8 @@ func (tr *trial) start(t *testing.T, secure bool, names string) {
 	if strings.Contains(names, "syslog") {
 		yaml += fmt.Sprintf("  logs: {sources: {in: {type: syslog, listen: %q}}, buffer: {max_size: 1MiB}, "+sink+"}\n", tr.syslogAddress, "logs")
 	}
-	if yaml += "otlp:\n  stream: s\n"; strings.Contains(names, "grpc") {
+	yaml += "otlp:\n  stream: s\n"
+	if strings.Contains(names, "grpc") {
 		yaml += fmt.Sprintf("  grpc: %q\n", tr.grpcAddress)
 	}
 	if strings.Contains(names, "wire") {
@@ -234,7 +235,8 @@ func (tr *trial) say(address, protocol, text string, deadline time.Time) {
 	tr.atEnd(func() { conn.Close() })
 	var to io.Writer = conn
 	// What begins as a record of a handshake is to be taken for one.
-	if _ = conn.SetDeadline(deadline); tr.trust != nil && !strings.HasPrefix(text, "\x16") {
+	_ = conn.SetDeadline(deadline)
+	if tr.trust != nil && !strings.HasPrefix(text, "\x16") {
 		to = tls.Client(conn, &tls.Config{RootCAs: tr.trust.RootCAs, ServerName: "127.0.0.1", NextProtos: strings.Fields(protocol)})
 	}
 	if _, err := io.WriteString(to, text); err != nil {

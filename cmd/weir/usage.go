@@ -104,7 +104,8 @@ func (c choice) String() string { return *c.value }
 func (c choice) Type() string   { return strings.Join(c.allowed, "|") }
 
 func (c choice) Set(text string) error {
-	if *c.value = text; !slices.Contains(c.allowed, text) {
+	*c.value = text
+	if !slices.Contains(c.allowed, text) {
 		return fmt.Errorf("expected one of %q", c.allowed)
 	}
 	return nil

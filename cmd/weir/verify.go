@@ -54,13 +54,15 @@ func (c *verifyCommand) Run(ctx context.Context) error {
 	for i, dir := range dirs {
 		report, err := c.examine(ctx, dir, fmt.Sprintf("journal %d of %d", i+1, len(dirs)))
 		if err != nil {
-			if failures = errors.Join(failures, err); ctx.Err() != nil {
+			failures = errors.Join(failures, err)
+			if ctx.Err() != nil {
 				return failures
 			}
 			continue
 		}
 		c.print(dir, report)
-		if intact, lost = intact+report.Intact, lost+report.Lost; len(report.Damage) > 0 {
+		intact, lost = intact+report.Intact, lost+report.Lost
+		if len(report.Damage) > 0 {
 			damaged++
 		}
 	}

@@ -164,13 +164,15 @@ func writeAll(ctx context.Context, f handle, batch *lines) (written int64, err e
 			*buf = batch.appendChunk((*buf)[:0])
 		} else { // It is written from where it is, since a copy would double its memory.
 			n, err := f.Write(long)
-			if written += int64(n); err != nil {
+			written += int64(n)
+			if err != nil {
 				return written, err
 			}
 			*buf = append((*buf)[:0], '\n')
 		}
 		n, err := f.Write(*buf)
-		if written += int64(n); err != nil {
+		written += int64(n)
+		if err != nil {
 			return written, err
 		}
 	}

@@ -79,7 +79,8 @@ func parseRecord(r *kgo.Record, batch *kmsg.RecordBatch, b []byte) bool {
 	if batch.Attributes&logAppendTime != 0 {
 		millis = batch.MaxTimestamp
 	}
-	if r.Timestamp = time.UnixMilli(millis); millis == -1 {
+	r.Timestamp = time.UnixMilli(millis)
+	if millis == -1 {
 		r.Timestamp = time.Time{} // The producer gave none.
 	}
 	r.Offset = batch.FirstOffset + int64(int32(f.number()))
@@ -106,7 +107,8 @@ func (f *fields) number() int64 {
 	var u uint64
 	for shift := 0; f.at < len(f.b) && shift < 64; shift += 7 {
 		c := f.b[f.at]
-		if u, f.at = u|uint64(c&0x7f)<<shift, f.at+1; c < 0x80 {
+		u, f.at = u|uint64(c&0x7f)<<shift, f.at+1
+		if c < 0x80 {
 			return int64(u>>1) ^ -int64(u&1)
 		}
 	}

@@ -195,7 +195,8 @@ func (k *keeper) report(ctx context.Context, topic extent) error {
 			slowest, worst = name, reader.Lag
 		}
 		var opened bool
-		if k.update(func() { opened = k.readers[name] }); !opened {
+		k.update(func() { opened = k.readers[name] })
+		if !opened {
 			groups, groupErr := kadm.NewClient(k.cluster.client).DescribeGroups(ctx, k.cfg.group(name))
 			reader.Members, err = len(groups[k.cfg.group(name)].Members), cmp.Or(err, groupErr)
 			others[name] = reader

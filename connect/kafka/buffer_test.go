@@ -65,7 +65,8 @@ func TestABatchThatFailsHalfWayLeavesNothingInABuffer(t *testing.T) {
 	whole, passes := keyedBatch("failing", 100, 100<<10), 0
 	failing := whole
 	failing.Messages = func(yield func(weir.Message, error) bool) {
-		if whole.Messages(yield); passes > 0 {
+		whole.Messages(yield)
+		if passes > 0 {
 			yield(weir.Message{}, errors.New("the disk broke"))
 		}
 		passes++

@@ -56,7 +56,8 @@ func (s *Source) save(ctx context.Context) error {
 	as, member := s.member.credentials()
 	topic, unsaved, feeds := s.topic, map[int32]position{}, map[int32]*feed{}
 	for partition, f := range s.feeds {
-		if f.passGaps(); !f.saved {
+		f.passGaps()
+		if !f.saved {
 			unsaved[partition], feeds[partition] = f.progress, f
 		}
 	}

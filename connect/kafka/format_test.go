@@ -37,7 +37,8 @@ func TestRecordsOfFormat1AreRead(t *testing.T) {
 	msgs := sampleRecords("records")
 	Equal(t, "messages", len(msgs), len(sampleMessages))
 	for i, want := range sampleMessages {
-		if want.Offset, want.Time = uint64(i), msgs[0].Time; want.ID == (weir.ID{}) {
+		want.Offset, want.Time = uint64(i), msgs[0].Time
+		if want.ID == (weir.ID{}) {
 			want.ID = a.firstID() // A repeat must get the IDs that it got then.
 			want.ID.Offset = uint64(i)
 		}

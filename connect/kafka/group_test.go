@@ -159,7 +159,8 @@ func runMember(broker, topic string) {
 	source := Must(NewSource(SourceConfig{Cluster: Cluster{Brokers: []string{broker}}, Topic: topic, Group: topic + "-group", SessionTimeout: 3 * time.Second}))
 	input := bufio.NewScanner(os.Stdin)
 	sink := weir.SinkFunc(func(_ context.Context, msgs []weir.Message) error {
-		if fmt.Println(msgs[0].Offset); !input.Scan() {
+		fmt.Println(msgs[0].Offset)
+		if !input.Scan() {
 			os.Exit(0)
 		}
 		return nil

@@ -121,7 +121,8 @@ func (p *Pipe) gather(ctx context.Context) (items []item, _ error) {
 		} else if err != nil {
 			break
 		}
-		if runs, room = append(runs, run), room.Sub(weir.SizeOf(run.Messages)); len(runs) == 1 {
+		runs, room = append(runs, run), room.Sub(weir.SizeOf(run.Messages))
+		if len(runs) == 1 {
 			var cancel context.CancelFunc
 			fetching, cancel = context.WithTimeout(ctx, 20*time.Millisecond)
 			defer cancel()

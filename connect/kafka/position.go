@@ -127,7 +127,8 @@ func (s *bitString) put(n int64) {
 func (s *bitString) take() (n int64) {
 	for zeros := 0; zeros < 63 && s.at < 8*len(s.bytes); {
 		n = n<<1 | int64(s.bytes[s.at/8]>>(7-s.at%8)&1)
-		if s.at++; n == 0 {
+		s.at++
+		if n == 0 {
 			zeros++
 		} else if n>>zeros == 1 {
 			return n

@@ -25,7 +25,8 @@ func (s *stage) queue(prefetch int) *Queue {
 }
 
 func (s *stage) queueWith(cfg QueueConfig) *Queue {
-	if cfg.Cluster, cfg.Topic, cfg.Group = s.cluster, s.topic, s.group(); cfg.DeadLetters == nil {
+	cfg.Cluster, cfg.Topic, cfg.Group = s.cluster, s.topic, s.group()
+	if cfg.DeadLetters == nil {
 		cfg.DeadLetters = expectNoLetters
 	}
 	q := Must(NewQueue(cfg))

@@ -32,7 +32,8 @@ func TestMessagesSurviveTheTopic(t *testing.T) {
 	got, _ := fetchExactly(t, s.source(longSession), len(sent))
 	topic := Must(s.admin.ListTopics(t.Context(), s.topic))[s.topic]
 	for i, want := range sent {
-		if want.Offset = uint64(i); want.ID != own {
+		want.Offset = uint64(i)
+		if want.ID != own {
 			want.ID = weir.ID{Origin: weir.Origin(topic.ID), Offset: uint64(i)}
 		}
 		Equal(t, fmt.Sprint("message ", i), got[i], want)

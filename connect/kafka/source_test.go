@@ -101,7 +101,8 @@ func TestAbortedRecordsAndMarkersAreGaps(t *testing.T) {
 		}
 		for i, client := range []*kgo.Client{a, b} {
 			commit := (round+i)%2 == 0
-			if Equal(t, "end", client.EndTransaction(t.Context(), kgo.TransactionEndTry(commit)), nil); commit {
+			Equal(t, "end", client.EndTransaction(t.Context(), kgo.TransactionEndTry(commit)), nil)
+			if commit {
 				want = append(want, count(round*20+i*10, round*20+i*10+10)...)
 			}
 		}

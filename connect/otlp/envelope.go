@@ -67,11 +67,13 @@ func (w *window) walkProtobuf(s span, fields *envelope, visit visitor) error {
 		if n < 0 || d.wireType == protowire.BytesType && d.scalar > uint64(s.end-s.start-int64(n)) {
 			return invalid(s.start, errProtobuf)
 		}
-		if s.start += int64(n); d.wireType != protowire.BytesType {
+		s.start += int64(n)
+		if d.wireType != protowire.BytesType {
 			continue
 		}
 		content := span{s.start, s.start + int64(d.scalar)}
-		if s.start = content.end; int(d.number) < len(fields) && fields[d.number] != "" {
+		s.start = content.end
+		if int(d.number) < len(fields) && fields[d.number] != "" {
 			if err := visit(d.number, content); err != nil {
 				return err
 			}
@@ -105,7 +107,8 @@ func (w *window) walkJSON(s span, fields *envelope, visit visitor) error {
 		}
 		return item()
 	})
-	if w.skipSpace(&s); err == nil && s.start < s.end {
+	w.skipSpace(&s)
+	if err == nil && s.start < s.end {
 		return invalid(s.start, errJSON)
 	}
 	return err

@@ -96,7 +96,8 @@ func (c *converter) load(r *renderer, s span, fields schema) (message []byte) {
 	if s.end-s.start > maxEvent {
 		err = errTooLarge
 	} else if s.start < s.end {
-		if message = c.all(s); c.format == JSON {
+		message = c.all(s)
+		if c.format == JSON {
 			message, err = c.transcoder.transcode(message, fields)
 		}
 	}

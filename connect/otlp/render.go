@@ -47,7 +47,8 @@ func consumeHead(b []byte) (d datum, size int) {
 		return d, size
 	}
 	n := -1
-	switch b = b[size:]; d.wireType {
+	b = b[size:]
+	switch d.wireType {
 	case protowire.VarintType, protowire.BytesType:
 		d.scalar, n = protowire.ConsumeVarint(b)
 	case protowire.Fixed64Type:
@@ -89,7 +90,8 @@ func (r *renderer) data(message []byte) iter.Seq[datum] {
 				r.fail(errProtobuf)
 				return
 			}
-			if message = message[n:]; d.wireType == protowire.BytesType {
+			message = message[n:]
+			if d.wireType == protowire.BytesType {
 				d.bytes, message = message[:d.scalar], message[d.scalar:]
 			}
 			if !yield(d) {
@@ -178,7 +180,8 @@ func (r *renderer) quote(s []byte) {
 		}
 		joint := len(r.out)
 		r.out, _ = jsontext.AppendQuote(r.out, s[:n]) // What is not UTF-8 becomes U+FFFD.
-		if s = s[n:]; !first {
+		s = s[n:]
+		if !first {
 			r.out = append(r.out[:joint-1], r.out[joint+1:]...)
 		}
 	}

@@ -33,7 +33,8 @@ func BenchmarkTrip(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			queue, msgs, body := fmt.Sprint("bench-", names.Add(1)), make([]weir.Message, c.count), make([]byte, c.size)
 			for i := range msgs {
-				if msgs[i] = (weir.Message{Key: fmt.Append(nil, i%c.keys), Body: body}); !c.anonymous {
+				msgs[i] = (weir.Message{Key: fmt.Append(nil, i%c.keys), Body: body})
+				if !c.anonymous {
 					msgs[i].ID = weir.ID{Origin: weir.Origin{1}, Offset: uint64(i)}
 				}
 			}

@@ -22,7 +22,8 @@ func TestBadConfigsAreRefused(t *testing.T) {
 	const url = "amqp://weir:" + Password + "@127.0.0.1"
 	refused := func(err error, want string) {
 		t.Helper()
-		if Contains(t, fmt.Sprint(err), want); strings.Contains(fmt.Sprint(err), Password) {
+		Contains(t, fmt.Sprint(err), want)
+		if strings.Contains(fmt.Sprint(err), Password) {
 			t.Errorf("the password shows: %v", err)
 		}
 	}

@@ -183,7 +183,8 @@ func (f *fixture) source(cfg rabbitmq.SourceConfig) *rabbitmq.Source {
 }
 
 func (f *fixture) sink(cfg rabbitmq.SinkConfig) *rabbitmq.Sink {
-	if cfg.URL = cmp.Or(cfg.URL, f.URL); cfg.Exchange == "" {
+	cfg.URL = cmp.Or(cfg.URL, f.URL)
+	if cfg.Exchange == "" {
 		cfg.Queue = cmp.Or(cfg.Queue, f.name)
 	}
 	s := Must(rabbitmq.NewSink(cfg))
@@ -251,7 +252,8 @@ func (t *table) Write(_ context.Context, msgs []weir.Message) error {
 		t.seen = map[weir.ID]bool{}
 	}
 	for _, m := range msgs {
-		if t.writes++; !t.seen[m.ID] {
+		t.writes++
+		if !t.seen[m.ID] {
 			t.seen[m.ID], t.rows = true, append(t.rows, m)
 		}
 	}

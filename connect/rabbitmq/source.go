@@ -170,7 +170,8 @@ func (s *Source) connect(ctx context.Context) (err error) {
 		n, err = s.openSession(ctx)
 	}
 	s.locked(func() {
-		if s.stats.Err = named(err); err == nil {
+		s.stats.Err = named(err)
+		if err == nil {
 			s.session, s.stats.Connected = n, true
 			s.stats.Connections++
 			s.memory.begin(n.alone)

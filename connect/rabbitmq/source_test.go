@@ -165,7 +165,8 @@ func TestTheDeliveryLimitDropsNothing(t *testing.T) {
 	first := f.fetch(s, 3)
 	for run := first; ; run = f.fetch(s, 3) {
 		proxy.Cut()
-		if <-run.Lease.Revoked; s.Stats().Connections >= 25 {
+		<-run.Lease.Revoked
+		if s.Stats().Connections >= 25 {
 			break
 		}
 	}

@@ -295,7 +295,8 @@ func TestTheDatabaseStaysWithinItsLimitWhenRedisIsKilled(t *testing.T) {
 			running.Go(func() {
 				for key := reader * 17 % keys; ctx.Err() == nil; key = (key + 1) % keys {
 					value, err := c.Get(context.WithoutCancel(ctx), key)
-					if reads.Add(1); errors.Is(err, limit.ErrOverloaded) {
+					reads.Add(1)
+					if errors.Is(err, limit.ErrOverloaded) {
 						busy.Add(1)
 						<-time.After(20 * time.Millisecond)
 					} else if err != nil || value != key+1 {

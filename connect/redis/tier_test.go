@@ -24,7 +24,8 @@ func TestInstancesShareLoadsWritesAndInvalidations(t *testing.T) {
 		a, b := s.start(Config{}), s.start(Config{})
 		keys, want := make([]int, 1200), map[int]int{}
 		for key := range keys {
-			if keys[key] = key; key%3 > 0 {
+			keys[key] = key
+			if key%3 > 0 {
 				want[key] = key * 10
 				s.Put(key, key*10)
 			}

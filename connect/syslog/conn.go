@@ -108,7 +108,8 @@ func (c *conn) readAll() error {
 	for opening := true; ; {
 		more := c.read()
 		if full := len(c.buf) == cap(c.buf); opening && (full || bytes.IndexByte(c.buf, '\n') >= 0) {
-			if opening = false; httpOpening.Match(c.buf) {
+			opening = false
+			if httpOpening.Match(c.buf) {
 				return errors.New("it sent an HTTP request")
 			}
 		}

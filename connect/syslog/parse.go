@@ -135,7 +135,8 @@ func (e event) params(params []param) event {
 		for n < len(params) && bytes.Equal(params[n].name, params[0].name) {
 			n++
 		}
-		if e = append(e.quote(params[0].name), ':'); n == 1 {
+		e = append(e.quote(params[0].name), ':')
+		if n == 1 {
 			e = e.quote(params[0].value)
 		} else {
 			e = append(e, '[')

@@ -45,7 +45,8 @@ func openSaved(path string) (*savedReader, error) {
 		return nil, err
 	}
 	lines := bufio.NewScanner(file)
-	if lines.Buffer(nil, 16*maxMessage); !lines.Scan() || lines.Text() != savedHeader {
+	lines.Buffer(nil, 16*maxMessage)
+	if !lines.Scan() || lines.Text() != savedHeader {
 		err = fmt.Errorf("%s begins with %.40q and not %s: use the Weir that wrote it, or move it away", path, lines.Text(), savedHeader)
 		return nil, errors.Join(err, lines.Err(), file.Close())
 	}

@@ -141,7 +141,8 @@ func (s *Source) add(render func(to []byte) []byte) (end uint64) {
 	s.mu.Unlock()
 	s.scratch = render(s.scratch[:0])
 	s.change(func() {
-		if end = s.committed + uint64(len(s.held)) + 1; s.saving != nil {
+		end = s.committed + uint64(len(s.held)) + 1
+		if s.saving != nil {
 			s.save(s.scratch)
 			return
 		}

@@ -48,7 +48,8 @@ func serve(t testing.TB, protocol string, handle http.HandlerFunc) *server {
 			s.connections.Add(1)
 		}
 	}
-	if s.EnableHTTP2 = protocol == http2; protocol == plain {
+	s.EnableHTTP2 = protocol == http2
+	if protocol == plain {
 		s.Start()
 	} else {
 		s.StartTLS()

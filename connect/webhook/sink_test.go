@@ -88,7 +88,8 @@ type backlog []weir.Message
 func (b *backlog) Commit(context.Context, weir.Progress) error { return nil }
 
 func (b *backlog) Fetch(context.Context, weir.Size) (run weir.Run, _ error) {
-	if run.Messages, *b = *b, nil; run.Messages == nil {
+	run.Messages, *b = *b, nil
+	if run.Messages == nil {
 		return run, io.EOF
 	}
 	return run, nil

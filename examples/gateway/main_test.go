@@ -29,7 +29,8 @@ func (a *arrivals) Append(_ context.Context, batch weir.Batch) (receipt weir.Rec
 		if err != nil {
 			return receipt, err
 		}
-		if receipt.Stored++; !a.seen[m.ID] {
+		receipt.Stored++
+		if !a.seen[m.ID] {
 			a.seen[m.ID], a.order = true, append(a.order, m.Body[0])
 		}
 	}

@@ -109,7 +109,8 @@ func (m *model) emit() {
 		default:
 			s.OnComplete()
 		}
-		if m.mu.Lock(); last {
+		m.mu.Lock()
+		if last {
 			break
 		}
 	}
@@ -150,7 +151,8 @@ func (r *reader) OnSubscribe(s flow.Subscription) {
 		s.Cancel()
 		return
 	}
-	if r.Subscription = s; r.flaw != "never requests" {
+	r.Subscription = s
+	if r.flaw != "never requests" {
 		s.Request(1)
 	}
 }

@@ -84,7 +84,8 @@ func (p *probe) OnComplete() { p.signal("OnComplete", func() { p.completed = tru
 
 func (p *probe) OnError(err error) {
 	p.signal("OnError", func() {
-		if p.failure = err; err == nil {
+		p.failure = err
+		if err == nil {
 			p.violation("OnError came with a nil error (rule 2.13)")
 		}
 	}, runtime.Gosched)
@@ -116,7 +117,8 @@ func (p *probe) Request(n int64) {
 
 func (p *probe) Cancel() {
 	var s flow.Subscription
-	if p.update(func() { s = p.subscription }); s != nil {
+	p.update(func() { s = p.subscription })
+	if s != nil {
 		s.Cancel()
 	}
 }

@@ -70,7 +70,8 @@ func (p *puppet) send(n int64) {
 	}
 	for range n {
 		if !wanted() {
-			if p.settle(); !wanted() {
+			p.settle()
+			if !wanted() {
 				return
 			}
 		}
@@ -82,7 +83,8 @@ func (p *puppet) send(n int64) {
 // finish sends the terminal signal for err, if none has been sent.
 func (p *puppet) finish(err error) {
 	var again bool
-	if p.update(func() { again, p.finished = p.finished, true }); again {
+	p.update(func() { again, p.finished = p.finished, true })
+	if again {
 		return
 	}
 	if err != nil {

@@ -160,7 +160,8 @@ func (c *checker) sink(name string, sink typed[sinkFields], stream Stream) (s Si
 		s.SQL.Columns = c.texts(text.Columns)
 	case HTTP:
 		s.HTTP.TLS = secure
-		if c.http(&s.HTTP, text); s.HTTP.Format == webhook.Object {
+		c.http(&s.HTTP, text)
+		if s.HTTP.Format == webhook.Object {
 			s.Delivery.Batch.Count = 1
 		}
 	case Kafka:
@@ -226,7 +227,8 @@ func (c *checker) relay(s *Sink, text sinkFields) {
 		c.fail(text.URL, "url: it is not weir://host:port, or with TLS weirs://host:port, of the other relay's wire listener")
 		return
 	}
-	if s.Relay.Address = u.Host; u.Scheme == "weirs" && s.Relay.TLS == nil {
+	s.Relay.Address = u.Host
+	if u.Scheme == "weirs" && s.Relay.TLS == nil {
 		s.Relay.TLS = &tls.Config{}
 	}
 }

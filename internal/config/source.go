@@ -75,7 +75,8 @@ func (c *checker) source(stream, name string, source typed[sourceFields], shared
 		k.Group = "weir." + stream + "." + name + ".source"
 		set(c, &k.Group, "group", text.Group, asText)
 		set(c, &k.Start, "start", text.Start, asStart)
-		if set(c, &s.Share, "share", text.Share, asBool); s.Share && text.Start.line > 0 {
+		set(c, &s.Share, "share", text.Share, asBool)
+		if s.Share && text.Start.line > 0 {
 			c.fail(text.Start, "a share group has no start")
 		}
 	case FromRabbitMQ:
@@ -99,7 +100,8 @@ func (c *checker) source(stream, name string, source typed[sourceFields], shared
 		}
 	case FromSyslog, FromTCP:
 		set(c, &s.Listen, "listen", text.Listen, asText)
-		if s.Syslog.Allow = listOf(c, "allow", text.Allow, asNetwork); s.Type == FromTCP {
+		s.Syslog.Allow = listOf(c, "allow", text.Allow, asNetwork)
+		if s.Type == FromTCP {
 			s.Syslog.Format = syslog.Lines
 		}
 	}

@@ -121,7 +121,8 @@ func (c *checker) buffer(s *Stream, stream string, buffer typed[bufferFields]) {
 		return
 	}
 	k := &kafka.BufferConfig{}
-	if s.Shared = k; s.Key != "" {
+	s.Shared = k
+	if s.Key != "" {
 		k.Partitions = keyedPartitions
 	}
 	k.Cluster, k.Topic = c.topic(text.KafkaText, c.clientTLS(text.TLS))

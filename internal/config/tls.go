@@ -19,7 +19,8 @@ type tlsText struct {
 }
 
 func (t *tlsText) UnmarshalYAML(decode func(any) error) error {
-	if t.given = true; decode(&t.flag) == nil {
+	t.given = true
+	if decode(&t.flag) == nil {
 		return nil
 	}
 	t.flag = scalar{}
@@ -29,7 +30,8 @@ func (t *tlsText) UnmarshalYAML(decode func(any) error) error {
 // clientTLS returns nil unless TLS is asked for.
 func (c *checker) clientTLS(text tlsText) *tls.Config {
 	on := text.given
-	if set(c, &on, "tls", text.flag, asBool); !on {
+	set(c, &on, "tls", text.flag, asBool)
+	if !on {
 		return nil
 	}
 	cfg, files := &tls.Config{}, text.files
@@ -43,7 +45,8 @@ func (c *checker) clientTLS(text tlsText) *tls.Config {
 		return pool, err
 	})
 	var keyPath string
-	if set(c, &keyPath, "key", files.Key, asText); keyPath != "" && files.Cert.line == 0 {
+	set(c, &keyPath, "key", files.Key, asText)
+	if keyPath != "" && files.Cert.line == 0 {
 		c.fail(files.Key, "key needs a cert")
 	}
 	set(c, &cfg.Certificates, "cert", files.Cert, func(path string) ([]tls.Certificate, error) {

@@ -43,7 +43,8 @@ func typeOf[T ~string](c *checker, kind, name string, given scalar, present map[
 	for t := range types {
 		choices[string(t)] = t
 	}
-	if set(c, &t, "type", given, asOneOf(choices)); t == "" {
+	set(c, &t, "type", given, asOneOf(choices))
+	if t == "" {
 		if given.line == 0 {
 			for _, at := range present {
 				given.line = max(given.line, at.line)

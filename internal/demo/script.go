@@ -46,7 +46,8 @@ func (d *demo) play(ctx context.Context) error {
 	})
 	group.Go(func() error {
 		err := d.perform(ctx)
-		if close(scriptOver); err != nil {
+		close(scriptOver)
+		if err != nil {
 			return err
 		}
 		fmt.Fprintln(d.out, "\nThe flood ends. The sinks take what is left.")

@@ -111,7 +111,8 @@ func (c *checker) text(b []byte, i int) (int, error) {
 	for {
 		var wide bool
 		i, wide = ordinary(b, i+1)
-		switch c.wide = c.wide || wide; at(b, i) {
+		c.wide = c.wide || wide
+		switch at(b, i) {
 		case '"':
 			return i + 1, nil
 		case '\\':

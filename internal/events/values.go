@@ -134,7 +134,8 @@ func (v *values) skip(e Event, fault error) (Event, error) {
 			v.advanceLines(n)
 			break
 		}
-		if v.advanceLines(len(v.rest)); !v.more() {
+		v.advanceLines(len(v.rest))
+		if !v.more() {
 			break
 		}
 	}

@@ -34,7 +34,8 @@ func (w *window) more() bool {
 	n, err := io.ReadAtLeast(w.source, w.rest[len(w.rest):cap(w.rest)], 1)
 	w.rest = w.rest[:len(w.rest)+n]
 	if err != nil {
-		if w.source = nil; err != io.EOF {
+		w.source = nil
+		if err != io.EOF {
 			w.err = err
 		}
 	}
@@ -88,7 +89,8 @@ func (w *window) peekLine() []byte {
 		if i := bytes.IndexByte(w.rest[searched:], '\n'); i >= 0 {
 			return w.rest[:searched+i]
 		}
-		if searched = len(w.rest); !w.more() {
+		searched = len(w.rest)
+		if !w.more() {
 			return w.rest
 		}
 	}

@@ -69,7 +69,8 @@ func TestFaults(t *testing.T) {
 			t.Logf("%s: %d events to %d sinks", s.name, len(s.record.events), len(s.sinks))
 		}
 		peak := float64(r.peakKiB.Load()) / 1024
-		if t.Logf("%s: at most %.1f MiB resident", r.name, peak); peak > memoryMiB+marginMiB {
+		t.Logf("%s: at most %.1f MiB resident", r.name, peak)
+		if peak > memoryMiB+marginMiB {
 			t.Errorf("%s went over %d MiB", r.name, memoryMiB+marginMiB)
 		}
 	}

@@ -117,11 +117,13 @@ func (s *sender) next() check.Event {
 		e.Kind, text = check.Poison, "poison"
 	case s.repeats && draw < 100 && len(s.ordinary) > 0:
 		e = s.ordinary[len(s.ordinary)-1-s.random.IntN(min(len(s.ordinary), 500))]
-		if e.Kind = check.Repeat; draw < 5 {
+		e.Kind = check.Repeat
+		if draw < 5 {
 			e.Kind, text = check.Variant, fmt.Sprint("variant ", s.made)
 		}
 	}
-	if e.Sent = time.Now(); e.Kind != check.Repeat {
+	e.Sent = time.Now()
+	if e.Kind != check.Repeat {
 		e.Body = fmt.Sprintf(`{"id":%q,"key":%q,"text":"%s"}`, e.ID, e.Key, text)
 	}
 	if s.repeats && e.Kind == check.Ordinary {

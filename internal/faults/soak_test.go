@@ -42,7 +42,8 @@ func (g *rig) usageAtRest(ctx context.Context) check.Usage {
 	const seconds, inFlight = 35, 100
 	r := g.relays[0]
 	for deadline := time.Now().Add(*patience); ctx.Err() == nil && largestBacklog(r.counts()) > inFlight; sleep(ctx, time.Second) {
-		if r.retryDeadLetters(); time.Now().After(deadline) {
+		r.retryDeadLetters()
+		if time.Now().After(deadline) {
 			g.must(fmt.Errorf("with no fault for %s, the relay has not caught up", *patience))
 		}
 	}

@@ -66,7 +66,8 @@ func (g *rig) settle() verdict {
 			backlog += largestBacklog(counts[len(counts)-1])
 		}
 		still := reflect.DeepEqual(counts, last)
-		if last = counts; !still {
+		last = counts
+		if !still {
 			moved = time.Now()
 		}
 		late := time.Since(moved) > *patience || g.ctx.Err() != nil

@@ -78,7 +78,8 @@ func BenchmarkReceive(b *testing.B) {
 				content.Reset(c.content)
 				request := Must(in.Receive(c.body))
 				for _, err := range request.Events() {
-					if events++; err != nil {
+					events++
+					if err != nil {
 						b.Fatal(err)
 					}
 				}

@@ -112,7 +112,8 @@ func (w *workshop) begin(j job, wait func() context.Context) error {
 }
 
 func (w *workshop) end(j job) {
-	if w.all.give(j.priority, w.inside(j)); j.large {
+	w.all.give(j.priority, w.inside(j))
+	if j.large {
 		w.large.give(j.priority, j.memory)
 	}
 }

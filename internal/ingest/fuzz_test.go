@@ -93,7 +93,8 @@ func FuzzNothingIsLost(f *testing.F) {
 		}
 		line := bytes.ReplaceAll(text, []byte("\n"), nil)
 		got := receive(in, fmt.Appendf(nil, "{\"first\":1}\n%s\n{\"last\":1}", line), Body{})
-		if Equal(t, "error", got.err, nil); got.Good[0] != `{"first":1}` || got.Good[len(got.Good)-1] != `{"last":1}` {
+		Equal(t, "error", got.err, nil)
+		if got.Good[0] != `{"first":1}` || got.Good[len(got.Good)-1] != `{"last":1}` {
 			t.Fatalf("a line cost its neighbours: %q", got.Good)
 		}
 

@@ -64,7 +64,8 @@ func (u *unpacker) fail(cause error) {
 
 func (u *unpacker) flush() {
 	if u.err == nil && !u.muted {
-		if u.err = u.into.write(u.out); u.into.size() > MaxBody {
+		u.err = u.into.write(u.out)
+		if u.into.size() > MaxBody {
 			u.err = errBodyTooLarge
 		}
 	}
@@ -79,7 +80,8 @@ func (u *unpacker) mute(muted bool) {
 // take returns the next bytes: as many as n, if the buffer can hold them.
 func (u *unpacker) take(n uint64) []byte {
 	p, err := u.in.Peek(int(min(n, uint64(u.in.Size()))))
-	if _, _ = u.in.Discard(len(p)); err != nil {
+	_, _ = u.in.Discard(len(p))
+	if err != nil {
 		u.fail(errMessagePack)
 	}
 	return p
@@ -166,7 +168,8 @@ func (u *unpacker) entry() {
 		it = u.next()
 	}
 	date := bytes.Clone(it.literal)
-	if u.mute(true); hasMetadata {
+	u.mute(true)
+	if hasMetadata {
 		u.value(u.next())
 	}
 	seconds, _, _ := bytes.Cut(date, []byte("."))
@@ -207,7 +210,8 @@ func (u *unpacker) begin(it item) (opened bool) {
 		u.quote(it.n)
 	default:
 		// Up to here, one that is too deep costs only itself.
-		if u.out, u.open = append(u.out, it.kind), append(u.open, it); len(u.open) > 2*events.MaxDepth {
+		u.out, u.open = append(u.out, it.kind), append(u.open, it)
+		if len(u.open) > 2*events.MaxDepth {
 			u.fail(events.ErrTooDeep)
 		}
 		return true
@@ -224,7 +228,8 @@ func (u *unpacker) finish() {
 			continue
 		}
 		isName := in.kind == '{' && in.n%2 == 0
-		if in.n--; in.kind == '{' && !isName {
+		in.n--
+		if in.kind == '{' && !isName {
 			u.out = append(u.out, ':')
 		} else if !first {
 			u.out = append(u.out, ',')
@@ -242,7 +247,8 @@ func (u *unpacker) quote(n uint64) {
 	u.out = append(u.out, '"')
 	for n > 0 && u.err == nil {
 		piece := u.take(n)
-		if n, u.out = n-uint64(len(piece)), events.AppendEscaped(u.out, piece); n > 0 {
+		n, u.out = n-uint64(len(piece)), events.AppendEscaped(u.out, piece)
+		if n > 0 {
 			u.flush()
 		}
 	}

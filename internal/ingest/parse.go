@@ -51,7 +51,8 @@ func (r *Request) parse(body Body) error {
 	_, err := r.sort(format)
 	if syntax, broken := errors.AsType[*events.SyntaxError](err); broken {
 		var looksLikeLines bool
-		if err = nil; !events.OpensDocument(r.head(minBuffer)) {
+		err = nil
+		if !events.OpensDocument(r.head(minBuffer)) {
 			looksLikeLines, err = r.sort(events.Lines)
 		}
 		if !looksLikeLines && (err == nil || errors.Is(err, ErrInvalid)) {
@@ -85,7 +86,8 @@ func (r *Request) sort(format events.Format) (alone bool, err error) {
 	r.Good, r.Rejected, r.Errors, r.firstFault, r.oversized, r.Fingerprint = 0, 0, nil, nil, 0, 0
 
 	each := func(e events.Event, scanErr error) bool {
-		if alone, err = alone || e.Alone, scanErr; err == nil {
+		alone, err = alone || e.Alone, scanErr
+		if err == nil {
 			err = r.file(e)
 		}
 		return err == nil

@@ -12,7 +12,8 @@ func TestASetDividesAtAnyOffset(t *testing.T) {
 	for _, next := range []uint64{0, 1, 63, 64, 65, 66, 128, 1001, 1<<40 + 1} {
 		set, before := offsets.Set{}, uint64(0)
 		for _, offset := range members {
-			if set.Add(offset); offset < next {
+			set.Add(offset)
+			if offset < next {
 				before++
 			}
 		}

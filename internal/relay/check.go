@@ -24,7 +24,8 @@ func Check(cfg config.Config) error {
 		}
 		if stream.Shared != nil {
 			b, problem := openShared(name, stream, memory)
-			if note("the buffer", problem); problem == nil {
+			note("the buffer", problem)
+			if problem == nil {
 				note("the buffer", b.Close())
 			}
 		}
@@ -33,7 +34,8 @@ func Check(cfg config.Config) error {
 				continue // CheckListen has seen it.
 			}
 			from, problem := openOrigin(stream.Sources[sourceName], cfg.Data, keyColumns(stream), memory, nil, deliver.DeadLetterFunc(nil))
-			if note("source "+sourceName, problem); problem == nil {
+			note("source "+sourceName, problem)
+			if problem == nil {
 				note("source "+sourceName, from.source.Close())
 			}
 		}

@@ -105,7 +105,8 @@ func (r *Relay) guardPost(next http.HandlerFunc) http.HandlerFunc {
 			return
 		}
 		signed := req.Clone(req.Context())
-		if signed.Body = body; delivery != "" {
+		signed.Body = body
+		if delivery != "" {
 			signed.Header.Set("Idempotency-Key", delivery)
 		}
 		next(w, signed)

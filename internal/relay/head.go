@@ -53,7 +53,8 @@ func checkHead(req *http.Request) error {
 func (c *conn) Read(p []byte) (n int, err error) {
 	if c.handshake != nil {
 		err := c.handshake()
-		if c.handshake = nil; err != nil {
+		c.handshake = nil
+		if err != nil {
 			return 0, io.EOF
 		}
 		c.resume() // It is a stranger no more.

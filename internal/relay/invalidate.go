@@ -157,7 +157,8 @@ func (v *invalidator) losses() (n uint64, known bool) {
 			n += b.dead[""].stats().ever
 		}
 	case *sharedBuffer:
-		if n, known = b.dead[v.sink.name].Ever(); hasSources {
+		n, known = b.dead[v.sink.name].Ever()
+		if hasSources {
 			rejected, counted := b.dead[""].Ever()
 			n, known = n+rejected, known && counted
 		}

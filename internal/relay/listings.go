@@ -73,7 +73,8 @@ func (r *Relay) listing(running context.Context, list func(context.Context, oper
 		case !out.begun && out.Buffered() == 0:
 			writeOperatorError(w, err)
 		default:
-			switch _ = out.send(); {
+			_ = out.send()
+			switch {
 			case req.Context().Err() != nil && !errors.Is(err, os.ErrDeadlineExceeded): // The client had read enough.
 			case errors.Is(err, context.Canceled):
 				r.log.Info("a listing was cut short by a reload or a stop", "path", req.URL.Path)

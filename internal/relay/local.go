@@ -154,7 +154,8 @@ func (b *localBuffer) events(ctx context.Context, from position, caughtUp func()
 				}
 				next = m.Offset + 1
 			}
-			if next = max(next, end); caughtUp == nil {
+			next = max(next, end)
+			if caughtUp == nil {
 				return
 			}
 			if err = caughtUp(); err == nil {

@@ -36,7 +36,8 @@ func newDeliveryMemory(budget int64, streams map[string]config.Stream) deliveryM
 	var shares, localSinks int64
 	for _, s := range streams {
 		// What a source has fetched ahead takes a share too, as does a reader of Kafka's.
-		if shares += 2 * int64(len(s.Sources)); s.Shared != nil {
+		shares += 2 * int64(len(s.Sources))
+		if s.Shared != nil {
 			shares += 2 * int64(len(sinksOf(s)))
 		} else {
 			localSinks += int64(len(s.Sinks))

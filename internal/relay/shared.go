@@ -51,7 +51,8 @@ func openShared(stream string, cfg config.Stream, memory deliveryMemory) (*share
 // Append names each event first, since its key chooses its partition.
 func (b *sharedBuffer) Append(ctx context.Context, batch weir.Batch) (weir.Receipt, error) {
 	batch.Messages = edited(batch.Messages, func(m *weir.Message) {
-		if b.naming.apply(m); b.keyed && m.Key == nil {
+		b.naming.apply(m)
+		if b.keyed && m.Key == nil {
 			m.Key = []byte{} // Those with none share one.
 		}
 	})
@@ -266,7 +267,8 @@ func (b *sharedBuffer) account(_ map[string]*sink, deliveries map[string]deliver
 			lag := p.Lag + max(stats.Ends[p.Partition], p.End) - p.End
 			out.Partitions, out.Backlog = append(out.Partitions, api.Partition{Number: p.Partition, Lag: lag, Here: p.Held}), out.Backlog+lag
 		}
-		if out.Lag = new(out.Backlog); len(group.Partitions) == 0 {
+		out.Lag = new(out.Backlog)
+		if len(group.Partitions) == 0 {
 			out.Lag, out.Backlog = nil, stats.Stored // It has yet to join its group.
 		}
 		status.Dead, status.Sinks[name] = status.Dead+out.Dead, out

@@ -169,7 +169,8 @@ func edited(messages iter.Seq2[weir.Message, error], edit func(*weir.Message)) i
 		var m weir.Message // One for all, since edit makes it escape.
 		var err error
 		for m, err = range messages {
-			if edit(&m); !yield(m, err) {
+			edit(&m)
+			if !yield(m, err) {
 				return
 			}
 		}

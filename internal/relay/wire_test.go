@@ -138,7 +138,8 @@ func TestOnlyAReplayRepeatsWhatWasInDoubt(t *testing.T) {
 			stored, answer := make(chan string, 10), make(chan struct{})
 			sink := forwardTo(t, func(batch weir.Batch) {
 				for m, err := range batch.Messages {
-					if stored <- string(Must(m, err).Body); string(m.Body) == "b" {
+					stored <- string(Must(m, err).Body)
+					if string(m.Body) == "b" {
 						giveUp()
 						<-answer
 					}

@@ -96,7 +96,8 @@ func (s *syntax) chooseFormat(text []byte, l *liner, choice string) (err error) 
 		}
 		l.doubtful = format == events.Text
 	}
-	if l.format, s.Format = format, "json"; format == events.Text {
+	l.format, s.Format = format, "json"
+	if format == events.Text {
 		s.Format = "text"
 	}
 	return nil
@@ -114,7 +115,8 @@ func (s *syntax) split(text []byte, x excerpt, l *liner) (lines [][]byte, end in
 		if len(part) > events.MaxBytes {
 			e.Fault = events.ErrTooLarge
 		}
-		if e.Data = quoted(nil, part); len(bytes.TrimSpace(part)) > 0 {
+		e.Data = quoted(nil, part)
+		if len(bytes.TrimSpace(part)) > 0 {
 			emit(e, part)
 		}
 	}

@@ -100,7 +100,8 @@ func newFollower(s *Sender, cfg Following, path string) (_ *follower, err error)
 	if f.store, f.state, err = openStore(cfg.StateDir, s.Stream, path); err != nil {
 		return nil, err
 	}
-	if f.Path = path; f.Version == 0 {
+	f.Path = path
+	if f.Version == 0 {
 		f.Version, f.Stream = stateVersion, s.Stream
 		if err = f.ignoreEarlierRotations(); err == nil {
 			err = f.save()

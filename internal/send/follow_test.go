@@ -160,7 +160,8 @@ func TestFollowThroughRotation(t *testing.T) {
 				s := newScene(t)
 				story(s, func(words string) {
 					t.Helper()
-					if s.expect(words); killed {
+					s.expect(words)
+					if killed {
 						s.stop()
 					}
 				})
@@ -196,7 +197,8 @@ func TestRandomRotationsAndKillsLoseAndDoubleNothing(t *testing.T) {
 					for n := rotations; n > 0; n-- {
 						s.rename(fmt.Sprint("app.log.", n), fmt.Sprint("app.log.", n+1))
 					}
-					if rotations++; choice == 0 {
+					rotations++
+					if choice == 0 {
 						s.rename("app.log", "app.log.1")
 						s.add("app.log", "")
 					} else {

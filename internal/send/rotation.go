@@ -119,7 +119,8 @@ func (f *follower) find(file *logFile, original bool) error {
 		return keep, err
 	})
 	if best != nil {
-		if file.use(best); best.size < file.Read.Offset && err == nil {
+		file.use(best)
+		if best.size < file.Read.Offset && err == nil {
 			file.Read, err = best.marksAt(best.size)
 		}
 	}
@@ -163,7 +164,8 @@ func (f *follower) checkPath() error {
 
 	current := f.current()
 	if i := slices.IndexFunc(f.Files, func(file *logFile) bool { return file.ID == h.id }); i >= 0 {
-		if h.close(); f.Files[i] != current { // It has been put back.
+		h.close()
+		if f.Files[i] != current { // It has been put back.
 			back := f.Files[i]
 			f.rotate()
 			back.Rotated, f.Files = false, append(slices.Delete(f.Files, i, i+1), back)

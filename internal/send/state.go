@@ -64,7 +64,8 @@ func (s store) load() (st state, _ error) {
 	var envelope struct {
 		Version int `json:"version"`
 	}
-	if err = json.Unmarshal(content, &envelope); envelope.Version > stateVersion {
+	err = json.Unmarshal(content, &envelope)
+	if envelope.Version > stateVersion {
 		return st, fmt.Errorf("%s is of version %d and this release reads version %d: use a newer Weir", s.path, envelope.Version, stateVersion)
 	} else if err == nil {
 		err = json.Unmarshal(content, &st, json.RejectUnknownMembers(true))

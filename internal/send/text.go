@@ -37,7 +37,8 @@ func (l *lineEnder) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	ended := l.afterCR && p[0] == '\n'
-	if l.afterCR = p[n-1] == '\r'; ended {
+	l.afterCR = p[n-1] == '\r'
+	if ended {
 		n = copy(p, p[1:n])
 	}
 	endLines(p[:n])

@@ -60,7 +60,8 @@ func (d Database) Rows(t testing.TB, query string) (lines []string) {
 		}
 		values := make([]string, len(cells))
 		for i, cell := range cells {
-			if values[i] = "NULL"; cell.(*sql.NullString).Valid {
+			values[i] = "NULL"
+			if cell.(*sql.NullString).Valid {
 				values[i] = cell.(*sql.NullString).String
 			}
 		}

@@ -11,7 +11,8 @@ import (
 func Source(r metrics.Recorder, s kafka.SourceStats) {
 	var held, worst uint64
 	for _, p := range s.Partitions {
-		if worst = max(worst, p.Lag); p.Held {
+		worst = max(worst, p.Lag)
+		if p.Held {
 			held++
 		}
 	}

@@ -37,7 +37,8 @@ func (write Box) Append(ctx context.Context, batch weir.Batch) (receipt weir.Rec
 	}
 	for m, err := range batch.Messages {
 		m.Key, m.Body, m.Headers = slices.Clone(m.Key), slices.Clone(m.Body), slices.Clone(m.Headers)
-		if part, bytes = append(part, m), bytes+m.Bytes(); err == nil && bytes >= partBytes {
+		part, bytes = append(part, m), bytes+m.Bytes()
+		if err == nil && bytes >= partBytes {
 			err = store()
 		}
 		if err != nil {

@@ -174,12 +174,14 @@ func (r *Race) act(t *testing.T, random *rand.Rand, n int, c Instance) {
 	e, began := event{key: random.IntN(raceKeys), instance: n}, r.clock.Add(1)
 	action := random.IntN(100)
 	if action < 70 {
-		if e.kind = read; action < 20 && c.Sync != nil && c.Sync(e.key) == nil {
+		e.kind = read
+		if action < 20 && c.Sync != nil && c.Sync(e.key) == nil {
 			e.kind = syncedRead
 		}
 		if action%4 == 0 {
 			values, err := c.GetMany(t.Context(), []int{(e.key + 1) % raceKeys, e.key})
-			if e.value = values[e.key]; err != nil {
+			e.value = values[e.key]
+			if err != nil {
 				t.Error(err)
 			}
 		} else {
@@ -204,7 +206,8 @@ func (r *Race) act(t *testing.T, random *rand.Rand, n int, c Instance) {
 		e.version = r.commit(e.key, value)
 		err = c.InvalidateAll(ctx)
 	}
-	if e.kind = write; r.Faults && errors.Is(err, cache.ErrNotShared) {
+	e.kind = write
+	if r.Faults && errors.Is(err, cache.ErrNotShared) {
 		e.kind = unsharedWrite
 	} else if err != nil {
 		t.Error(err)

@@ -38,7 +38,8 @@ func (s *Store) Put(key, value int) {
 	if s.rows == nil {
 		s.rows = map[int]int{}
 	}
-	if s.rows[key] = value; value == 0 {
+	s.rows[key] = value
+	if value == 0 {
 		delete(s.rows, key)
 	}
 }
