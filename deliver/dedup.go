@@ -152,11 +152,13 @@ func (d *Dedup) Write(ctx context.Context, msgs []weir.Message) error {
 	if len(s.fresh) > 0 {
 		err := d.sink.Write(ctx, s.fresh)
 		results, _ = errors.AsType[weir.Outcomes](err)
-		if err == nil {
+		switch {
+		case err == nil:
 			results = make(weir.Outcomes, len(s.fresh))
-		} else if len(results) != len(s.fresh) && len(s.fresh) == 1 && weir.IsRejected(err) {
+		case len(results) == len(s.fresh):
+		case len(s.fresh) == 1 && weir.IsRejected(err):
 			results = weir.Outcomes{err}
-		} else if len(results) != len(s.fresh) {
+		default:
 			return err
 		}
 	}
