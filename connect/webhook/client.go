@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/textproto"
 	"time"
 
 	"github.com/weirflow/weir/connect/internal/recall"
@@ -30,8 +31,8 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return conn, err
 }
 
-// recallUntilAnswered lets the rest of a request leave once it has an answer, since some
-// servers answer first and then read. An HTTP/2 connection has other requests to recall.
+// recallUntilAnswered lets what the kernel has of a request leave once it has a final answer,
+// since some servers answer first and then read. An HTTP/2 connection has other requests to recall.
 func recallUntilAnswered(ctx context.Context) context.Context {
 	var conn net.Conn
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -42,6 +43,10 @@ func recallUntilAnswered(ctx context.Context) context.Context {
 			}
 		},
 		GotFirstResponseByte: func() { recall.Never(conn) },
+		Got1xxResponse: func(int, textproto.MIMEHeader) error {
+			recall.AtClose(conn)
+			return nil
+		},
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"net/textproto"
 	"strconv"
 	"strings"
 	"sync"
@@ -183,6 +184,28 @@ func TestAbandonedRequestIsRecalledThoughTheLastWasAnswered(t *testing.T) {
 	sink := s.sink(t, webhook.Config{})
 	write(t, sink, "ok", events(1000, 200))
 	Equal(t, "abandoned", errors.Is(sink.Write(ctx, messages("1")), context.Canceled), true)
+	Contains(t, fmt.Sprint(<-ending), "reset")
+}
+
+func TestAbandonedRequestIsRecalledAfterAnInterimAnswer(t *testing.T) {
+	ctx, abandon := context.WithCancel(t.Context())
+	ending := make(chan error)
+	s := serve(t, plain, func(w http.ResponseWriter, req *http.Request) {
+		Must(io.ReadAll(req.Body))
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		// The client has dealt with the first in full by the time that it sees the second.
+		fmt.Fprint(conn, "HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 100 Continue\r\n\r\n")
+		_, err := conn.Read(make([]byte, 1))
+		ending <- err
+	})
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(code int, _ textproto.MIMEHeader) error {
+		if code == http.StatusContinue {
+			abandon()
+		}
+		return nil
+	}})
+	Equal(t, "abandoned", errors.Is(s.sink(t, webhook.Config{}).Write(ctx, messages("1")), context.Canceled), true)
 	Contains(t, fmt.Sprint(<-ending), "reset")
 }
 
