@@ -53,6 +53,21 @@ func byLog(records []record) map[weir.ID][]placed {
 	return logs
 }
 
+// neighbours is byLog with each log cut at its wide gaps. Between a parked message and a
+// fresh one can lie the notes of a whole window, which are not worth reading.
+func neighbours(records []record) (groups [][]placed) {
+	const wideGap = 1 << 14
+	for _, log := range byLog(records) {
+		start := 0
+		for end := 1; end <= len(log); end++ {
+			if end == len(log) || log[end].at.Offset-log[end-1].at.Offset > wideGap {
+				groups, start = append(groups, log[start:end]), end
+			}
+		}
+	}
+	return groups
+}
+
 // A span is a run of a log's messages whose records have all been pruned.
 type span struct {
 	last  weir.ID
@@ -117,12 +132,12 @@ func (s *store[T]) spans(ctx context.Context, tx Tx[T], consumer string, from we
 // their claim, to see the work of a pruner that the claim waited for.
 func (s *store[T]) forgotten(ctx context.Context, tx Tx[T], records []record) (map[string]bool, error) {
 	forgotten := map[string]bool{}
-	for _, log := range byLog(records) {
-		spans, horizon, err := s.spans(ctx, tx, s.consumer, log[0].at, log[len(log)-1].at.Offset)
+	for _, group := range neighbours(records) {
+		spans, horizon, err := s.spans(ctx, tx, s.consumer, group[0].at, group[len(group)-1].at.Offset)
 		if err != nil {
 			return nil, err
 		}
-		for _, p := range log {
+		for _, p := range group {
 			covers := func(s span) bool { return s.first <= p.at.Offset && p.at.Offset <= s.last.Offset }
 			if p.message <= horizon || slices.ContainsFunc(spans, covers) {
 				forgotten[p.message] = true
