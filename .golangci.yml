@@ -52,6 +52,7 @@ linters:
             - golang.org/x/sys
             - github.com/weirflow/weir$
             - github.com/weirflow/weir/internal/await$
+            - github.com/weirflow/weir/internal/recent$
             - github.com/weirflow/weir/limit$
             - github.com/weirflow/weir/queue$
         engines:
@@ -80,6 +81,7 @@ linters:
             - github.com/weirflow/weir/internal/await$
             - github.com/weirflow/weir/internal/disk$
             - github.com/weirflow/weir/internal/jsonpath$
+            - github.com/weirflow/weir/internal/recent$
             - github.com/weirflow/weir/internal/record$
             - github.com/weirflow/weir/internal/retryafter$
           deny:

@@ -4,6 +4,8 @@ import (
 	"math"
 	"net/netip"
 	"time"
+
+	"github.com/weirflow/weir/internal/recent"
 )
 
 const (
@@ -37,9 +39,10 @@ func ByTimeOfDay(hours [24]float64) func(Newcomer) float64 {
 	return func(n Newcomer) float64 { return hours[n.Time.Hour()] * ByHistory(n) }
 }
 
-// A ledger keeps the histories of recent addresses in bounded memory. When the young
-// generation is full, the old one is forgotten.
-type ledger struct{ young, old map[netip.Addr]history }
+// A ledger keeps the histories of recent addresses.
+type ledger struct {
+	histories recent.Map[netip.Addr, history]
+}
 
 // A history is how an address's connections had ended, as of a time.
 type history struct {
@@ -48,10 +51,7 @@ type history struct {
 }
 
 func (l *ledger) history(ip netip.Addr, now time.Duration) history {
-	e, ok := l.young[ip]
-	if !ok {
-		e = l.old[ip]
-	}
+	e, _ := l.histories.Get(ip)
 	fade := math.Exp2(-float64(now-e.at) / float64(halfLife))
 	return history{e.served * fade, e.wasted * fade, now}
 }
@@ -63,10 +63,10 @@ func (l *ledger) record(ip netip.Addr, now time.Duration, wasted bool) {
 	} else {
 		h.served++
 	}
-	if l.young == nil || len(l.young) >= remembered {
-		l.old, l.young = l.young, map[netip.Addr]history{}
+	if l.histories.Young() >= remembered {
+		l.histories.Age()
 	}
-	l.young[ip] = h
+	l.histories.Put(ip, h)
 }
 
 // origin returns what counts as one address. An IPv6 host usually has a whole /64.

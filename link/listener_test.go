@@ -213,6 +213,7 @@ func TestLedgerIsBoundedAndKeepsTheRecent(t *testing.T) {
 			l.record(ip, 0, false)
 		}
 	}
-	between(t, "addresses", len(l.young)+len(l.old), remembered, 2*remembered)
+	between(t, "young addresses", l.histories.Young(), 1, remembered)
+	Equal(t, "history of the first", l.history(netip.MustParseAddr("10.0.0.1"), 0), history{})
 	Equal(t, "history", l.history(regular, halfLife), history{wasted: 5, at: halfLife})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/recent"
 )
 
 // Write makes a producer a [weir.Sink]. Unlike [Producer.Publish] it does not wait
@@ -107,24 +108,22 @@ func (p *Producer) endWrite(msgs []weir.Message, entries []*entry, cause error) 
 // unclaimed holds the entries whose writes ended in doubt, until they are written
 // again. Some never are, so the oldest are forgotten, but not before as many have
 // followed as can be in flight at once.
-type unclaimed struct{ recent, older map[weir.ID]*entry }
+type unclaimed struct{ entries recent.Map[weir.ID, *entry] }
 
 func (u *unclaimed) keep(id weir.ID, e *entry) {
 	if id == (weir.ID{}) {
 		return
 	}
-	if u.recent == nil || len(u.recent) == maxUnacked*maxBatchCount {
-		u.recent, u.older = map[weir.ID]*entry{}, u.recent
+	if u.entries.Young() == maxUnacked*maxBatchCount {
+		u.entries.Age()
 	}
-	u.recent[id] = e
+	u.entries.Put(id, e)
 }
 
 func (u *unclaimed) claim(id weir.ID) *entry {
-	for _, entries := range [...]map[weir.ID]*entry{u.recent, u.older} {
-		if e := entries[id]; e != nil {
-			delete(entries, id)
-			return e
-		}
+	e, known := u.entries.Get(id)
+	if known {
+		u.entries.Delete(id)
 	}
-	return nil
+	return e
 }

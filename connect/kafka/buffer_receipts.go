@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/recent"
 )
 
 // A batch that has a producer leaves a receipt in a topic that every process follows,
@@ -52,35 +53,33 @@ func parseReceipt(m *weir.Message) (name weir.Origin, r receipt, ok bool) {
 	return weir.Origin(m.Key), r, true
 }
 
-// receipts are those of two generations, of which the older is dropped whole.
+// receipts are those of the recent batches.
 type receipts struct {
 	loaded chan struct{} // closed once those from before this process have been read
 
-	mu           sync.Mutex
-	older, newer map[weir.Origin]receipt
-	since        time.Time
+	mu     sync.Mutex
+	byName recent.Map[weir.Origin, receipt]
+	aged   time.Time
 }
 
 func (t *receipts) add(name weir.Origin, r receipt) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.age()
-	t.newer[name] = r
+	t.byName.Put(name, r)
 }
 
 func (t *receipts) find(name weir.Origin) (r receipt, known bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.age()
-	if r, known = t.newer[name]; !known {
-		r, known = t.older[name]
-	}
-	return r, known
+	return t.byName.Get(name)
 }
 
 func (t *receipts) age() {
-	if len(t.newer) >= receiptCount || time.Since(t.since) > receiptTime {
-		t.older, t.newer, t.since = t.newer, map[weir.Origin]receipt{}, time.Now()
+	if t.byName.Young() >= receiptCount || time.Since(t.aged) > receiptTime {
+		t.byName.Age()
+		t.aged = time.Now()
 	}
 }
 

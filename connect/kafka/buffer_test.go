@@ -107,7 +107,8 @@ func TestABatchThatOutrunsItsReceiptKeepsItsIDs(t *testing.T) {
 	forget := func() {
 		b.receipts.mu.Lock()
 		defer b.receipts.mu.Unlock()
-		clear(b.receipts.newer)
+		b.receipts.byName.Age()
+		b.receipts.byName.Age()
 	}
 	Must(s.insist(b, keyedBatch("p", 2, 1)))
 	Equal(t, "receipt", Must(s.insist(b, keyedBatch("p", 2, 1))), weir.Receipt{Stored: 2, Repeat: true})
