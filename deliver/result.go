@@ -220,8 +220,8 @@ func (d *Delivery) narrow(p part, lanes int, v *verdict) {
 		l.company = 1
 		return
 	default:
-		// Most failures pass, so the first retry is the same write again.
 		d.fail(l, v.err, lanes == 1, v)
+		// Most failures pass, so the first retry is the same write again.
 		if l.failures == 1 {
 			l.company, l.take = lanes, p.count
 			return

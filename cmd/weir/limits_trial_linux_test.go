@@ -234,8 +234,8 @@ func (tr *trial) say(address, protocol, text string, deadline time.Time) {
 	_ = conn.(*net.TCPConn).SetLinger(0) // The next trial needs the port.
 	tr.atEnd(func() { conn.Close() })
 	var to io.Writer = conn
-	// What begins as a record of a handshake is to be taken for one.
 	_ = conn.SetDeadline(deadline)
+	// What begins as a record of a handshake is to be taken for one.
 	if tr.trust != nil && !strings.HasPrefix(text, "\x16") {
 		to = tls.Client(conn, &tls.Config{RootCAs: tr.trust.RootCAs, ServerName: "127.0.0.1", NextProtos: strings.Fields(protocol)})
 	}

@@ -24,7 +24,7 @@ func tuneRuntime(ctx context.Context, budget int64) {
 
 // limitGarbage has the collector keep the heap near the budget, since the program's own
 // pages take nearly as much again. The limit stays clear of what is really in use, or the
-// collector would never rest: by half of that while the budget allows, and else an eighth.
+// collector would never rest: by half of that up to just past the budget, and else an eighth.
 func limitGarbage(ctx context.Context, budget int64) {
 	const overhead, leeway = 12 << 20, 8 << 20
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}

@@ -209,8 +209,8 @@ func (u *unpacker) begin(it item) (opened bool) {
 	case '"':
 		u.quote(it.n)
 	default:
-		// Up to here, one that is too deep costs only itself.
 		u.out, u.open = append(u.out, it.kind), append(u.open, it)
+		// Up to here, one that is too deep costs only itself.
 		if len(u.open) > 2*events.MaxDepth {
 			u.fail(events.ErrTooDeep)
 		}
