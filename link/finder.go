@@ -41,15 +41,22 @@ type finder struct {
 	probing bool
 	rest    time.Duration // Until the next probe.
 
-	previous struct{ rate, backlog float64 }
+	previous reading
 	recent   [10]float64 // The rates sustained in the last ticks, the latest first.
 	jitter   float64     // The most backlog that has lately gone by itself.
+}
+
+// A reading is what is kept of the last observation.
+type reading struct {
+	rate, backlog float64
+	braked        bool
 }
 
 // A drain is the time from noticing a queue until it has gone.
 type drain struct {
 	begun    bool
 	fruitful int // Ticks in which the queue shrank.
+	short    int // Ticks in a row in which it grew.
 	inVain   time.Duration
 	peak     float64 // The best rate delivered.
 	before   float64 // The best in the second before.
@@ -78,7 +85,7 @@ func (f *finder) next(o observation) float64 {
 	}
 	f.setCeiling(o)
 	f.rest -= min(f.rest, o.interval)
-	f.previous.rate, f.previous.backlog = o.deliveredRate(), o.backlog()
+	f.previous = reading{o.deliveredRate(), o.backlog(), o.braked}
 	if f.limit == 0 {
 		return math.Inf(1)
 	}
@@ -93,11 +100,15 @@ func (f *finder) setCeiling(o observation) {
 	switch {
 	case f.limit == 0, f.probing && f.limit > 1.1*f.capacity: // Slow peers would set it off.
 		f.ceiling = 0
+	case o.braked && !f.previous.braked && o.backlog() > f.tolerable(o):
+		// Round-trip times lag, so it is too soon to call this a false alarm.
 	case f.queuedTicks == 0 && !f.drain.begun:
 		if o.braked {
 			f.slack = min(2*f.slack+f.tolerable(o), f.limit*mostHeld.Seconds())
 		}
-		f.ceiling = max(o.held, o.inTransit) + 1.5*f.tolerable(o) + f.slack
+		// At the end of a drain the rate may double, and with it what is held.
+		growth := min(max(f.limit/o.deliveredRate(), 1), 2)
+		f.ceiling = growth*(max(o.held, o.inTransit)+1.5*f.tolerable(o)) + f.slack
 	}
 }
 
@@ -154,10 +165,16 @@ func (f *finder) relieve(o observation) {
 	if o.braked {
 		offered = f.limit
 	}
-	switch d := &f.drain; {
+	d := &f.drain
+	d.short++
+	if o.deliveredRate() >= 0.9*offered {
+		d.short = 0
+	}
+	switch {
 	case !d.begun && f.queuedTicks == 1 && !o.braked && o.backlog() < 3*f.tolerable(o):
 		// One late acknowledgement looks the same.
-	case !d.begun, d.fruitful == 0 && o.deliveredRate() < 0.9*offered: // Or the first cut fell short.
+	// Or the first cut was too small, or the link has shrunk again.
+	case !d.begun, d.short > 0 && d.fruitful == 0, d.short >= fullTicks:
 		f.beginDrain(o)
 	case d.inVain >= futile:
 		*f = finder{truce: truce}

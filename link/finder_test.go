@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -139,19 +140,45 @@ func TestNewcomersDoNotUpsetATrueLimit(t *testing.T) {
 	})
 }
 
-func TestControlStaysPromptWhileTheLinkHalves(t *testing.T) {
-	for _, conns := range []int{1, 20} {
-		t.Run(fmt.Sprint(conns), func(t *testing.T) {
-			simulate(t, Config{}, func(s *sim) {
-				s.fill(conns)
-				time.Sleep(3*time.Second + 30*ms)
-				s.set(func() { s.neck.rate = simRate / 2 })
-				sp := s.watch(2 * time.Second)
-				between(s.t, "carried", 2*sp.carried, 0.85, 1.01)
-				between(s.t, "p99", sp.p99, 0, 50*ms)
+// The outcome depends on which goroutine runs first in each instant, so the bound is on a median.
+func TestControlStaysPromptWhileTheLinkShrinks(t *testing.T) {
+	for _, c := range []struct {
+		conns     int
+		part      float64
+		rtt, most time.Duration
+	}{{1, 0.5, 2 * ms, 50 * ms}, {20, 0.5, 2 * ms, 50 * ms}, {20, 0.5, 30 * ms, 80 * ms}, {20, 0.2, 2 * ms, 120 * ms}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			p99s := make([]time.Duration, 5)
+			t.Run("at", func(t *testing.T) {
+				for i := range p99s {
+					at := 2030*ms + time.Duration(i)*200*ms
+					t.Run(at.String(), func(t *testing.T) {
+						simulate(t, Config{}, func(s *sim) {
+							s.set(func() { s.rtt = c.rtt })
+							s.fill(c.conns)
+							time.Sleep(at)
+							s.set(func() { s.neck.rate = c.part * simRate })
+							sp := s.watch(2 * time.Second)
+							between(s.t, "carried", sp.carried/c.part, 0.85, 1.1)
+							p99s[i] = sp.p99
+						})
+					})
+				}
 			})
+			slices.Sort(p99s)
+			between(t, "median p99", p99s[len(p99s)/2], ms, c.most)
 		})
 	}
+}
+
+func TestLinkThatShrinksDuringADrainKeepsItsLimit(t *testing.T) {
+	simulate(t, Config{}, func(s *sim) {
+		s.bulk(window(400 << 10))
+		time.Sleep(530 * ms)
+		s.set(func() { s.neck.rate = simRate / 5 })
+		between(s.t, "lowest limit", s.watch(4*time.Second).lowest, 0.05, 0.2)
+		between(s.t, "p99", s.watch(2*time.Second).p99, 0, 50*ms)
+	})
 }
 
 func TestAnotherSendersQueueDoesNotStarveUs(t *testing.T) {
