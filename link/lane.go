@@ -55,7 +55,7 @@ func (l *lane) push(parts [][]byte, n int) {
 		for len(p) > 0 {
 			at := uint64(l.put) % blockSize
 			if l.last == nil || at == 0 {
-				l.grow()
+				l.grow(n)
 			}
 			copied := copy(l.last.data[at:], p)
 			p = p[copied:]
@@ -64,8 +64,13 @@ func (l *lane) push(parts [][]byte, n int) {
 	}
 }
 
-func (l *lane) grow() {
+// grow adds a block, for a message of n bytes.
+func (l *lane) grow(n int) {
 	b := blocks.Get().(*block)
+	if n < grain {
+		// The sender's core read it last. One sweep takes it back faster than a miss for each message.
+		clear(b.data[:])
+	}
 	if l.last == nil {
 		l.first = b
 	} else {
