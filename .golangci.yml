@@ -81,6 +81,7 @@ linters:
             - github.com/weirflow/weir/internal/await$
             - github.com/weirflow/weir/internal/disk$
             - github.com/weirflow/weir/internal/jsonpath$
+            - github.com/weirflow/weir/internal/recall$
             - github.com/weirflow/weir/internal/recent$
             - github.com/weirflow/weir/internal/record$
             - github.com/weirflow/weir/internal/retryafter$

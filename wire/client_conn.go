@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirflow/weir/internal/await"
+	"github.com/weirflow/weir/internal/recall"
 	"github.com/weirflow/weir/link"
 )
 
@@ -33,6 +34,7 @@ func (c *Client) connect() (*clientConn, error) {
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
+	recall.AtClose(plain)
 	plain = c.cfg.Link.Wrap(plain)
 	socket := plain
 	if c.cfg.TLS != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
 
@@ -71,7 +72,8 @@ func (s *session) run(serving, alive context.Context) error {
 	stopWork()
 	s.conn.out.Close()
 	dismissal.Wait()
-	if errors.Is(err, io.EOF) {
+	// Clients leave with a reset, whose number differs between systems.
+	if _, reset := errors.AsType[*os.SyscallError](err); reset || errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err

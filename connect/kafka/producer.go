@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirflow/weir"
-	"github.com/weirflow/weir/connect/internal/recall"
+	"github.com/weirflow/weir/internal/recall"
 )
 
 // defaultBatchBytes is a broker's own default for max.message.bytes.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/weirflow/weir"
-	"github.com/weirflow/weir/connect/internal/recall"
 	"github.com/weirflow/weir/internal/await"
+	"github.com/weirflow/weir/internal/recall"
 )
 
 // SinkConfig describes where to publish. It needs URL, and Queue or Exchange.

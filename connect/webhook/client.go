@@ -9,7 +9,7 @@ import (
 	"net/textproto"
 	"time"
 
-	"github.com/weirflow/weir/connect/internal/recall"
+	"github.com/weirflow/weir/internal/recall"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirflow/weir/connect/internal/recall"
+	"github.com/weirflow/weir/internal/recall"
 	. "github.com/weirflow/weir/internal/testenv"
 )
 
