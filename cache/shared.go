@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -80,16 +81,20 @@ func (s *shared[K, V]) invalidate(ctx context.Context, keys []K) error {
 	return notShared(s.announce(ctx, keys))
 }
 
-// claim needs no result: without the claim, replace only invalidates.
-func (s *shared[K, V]) claim(ctx context.Context, token string, keys []K) {
-	names, _ := s.names(keys)
-	_ = s.Claim(ctx, token, names)
+// claim begins a write. It returns no token if it failed, since it may yet take effect:
+// after the write, and after another that should have cost it the keys.
+func (s *shared[K, V]) claim(ctx context.Context, keys []K) (token string) {
+	token = rand.Text()
+	if names, err := s.names(keys); err != nil || s.Claim(ctx, token, names) != nil {
+		return ""
+	}
+	return token
 }
 
 // replace ends a write, and sets to nil the entries that the tier did not take.
 func (s *shared[K, V]) replace(ctx context.Context, token string, keys []K, entries []*entry[V]) error {
 	names, err := s.names(keys)
-	if err != nil {
+	if err != nil || token == "" {
 		clear(entries)
 		return s.invalidate(ctx, keys)
 	}

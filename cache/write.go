@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,8 +43,7 @@ func (c *Cache[K, V]) Apply(ctx context.Context, writes []Write[K, V]) (err erro
 	}
 	var token string
 	if c.shared != nil {
-		token = rand.Text()
-		c.shared.claim(ctx, token, keys)
+		token = c.shared.claim(ctx, keys)
 	}
 
 	entries := make([]*entry[V], len(last))

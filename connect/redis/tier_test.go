@@ -88,6 +88,33 @@ func TestASlowLoadFillsNothingAfterAnotherInstancesInvalidation(t *testing.T) {
 	}
 }
 
+// A lateClaim is a tier whose Claim times out, and reaches Redis when land is called.
+type lateClaim struct {
+	*redis.Tier
+	land func() error
+}
+
+func (l *lateClaim) Claim(ctx context.Context, token string, keys []string) error {
+	l.land = func() error { return l.Tier.Claim(ctx, token, keys) }
+	return context.DeadlineExceeded
+}
+
+func TestAClaimThatLandsAfterItsWriteFillsNothing(t *testing.T) {
+	s := newService(t, server(t).URL)
+	b := s.start(Config{})
+	late := &lateClaim{Tier: Must(redis.NewTier(redis.TierConfig{URL: s.url, Keys: s.pattern(), MaxLag: patient}))}
+	overtaken := func(ctx context.Context, _ []cache.Write[int, int]) error {
+		s.Put(1, 11)
+		return errors.Join(b.Set(ctx, 1, 12), late.land())
+	}
+	a := instance{s.Open(t, Config{Shared: late, Codec: cache.JSON[int]{}, Write: overtaken}), t, late.Tier}.connected()
+	b.connected()
+
+	OK(t, a.Set(t.Context(), 1, 11))
+	a.connected().expect(1, 12)
+	b.connected().expect(1, 12)
+}
+
 func TestALoadThatFailsFreesItsKeyAtOnce(t *testing.T) {
 	s := newService(t, server(t).URL)
 	s.maxLag = time.Hour
