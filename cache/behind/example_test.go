@@ -79,10 +79,13 @@ func (s scores) write(ctx context.Context, writes []cache.Write[int64, int64]) e
 			ids, values = append(ids, w.Key), append(values, w.Value)
 		}
 	}
-	_, err := s.pool.Exec(ctx, `
-		WITH gone AS (DELETE FROM scores WHERE id = ANY($3))
-		INSERT INTO scores SELECT * FROM unnest($1::bigint[], $2::bigint[])
-		ON CONFLICT (id) DO UPDATE SET score = excluded.score`, ids, values, deleted)
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `
+			WITH gone AS (DELETE FROM scores WHERE id = ANY($3))
+			INSERT INTO scores SELECT * FROM unnest($1::bigint[], $2::bigint[])
+			ON CONFLICT (id) DO UPDATE SET score = excluded.score`, ids, values, deleted)
+		return err
+	})
 	// Bad data, a null or a failed check. A foreign key or a unique one may be waiting for another flush.
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(e.Code, "22") || e.Code == "23502" || e.Code == "23514") {
 		return weir.Reject(err)
