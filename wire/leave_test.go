@@ -3,10 +3,12 @@ package wire_test
 import (
 	"context"
 	"io"
+	"iter"
 	"net"
 	"testing"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/flow"
 	. "github.com/weirflow/weir/internal/testenv"
 	"github.com/weirflow/weir/wire"
 )
@@ -34,19 +36,24 @@ func TestAClientThatLeavesRecallsWhatItHasNotSent(t *testing.T) {
 }
 
 func TestAClientThatLeavesIsNoError(t *testing.T) {
-	reports := make(chan error, 1)
 	server := Must(wire.NewServer(wire.ServerConfig{
-		Publish: func(context.Context, string) (weir.Appender, error) { return nil, wire.ErrDenied },
-		OnError: func(err error) { reports <- err },
+		Subscribe: func(context.Context, string, uint64) iter.Seq2[weir.Message, error] {
+			return func(yield func(weir.Message, error) bool) {
+				for m := sized(1000); yield(m, nil); {
+					m.Offset++
+				}
+			}
+		},
+		OnError: func(err error) { t.Error(err) },
 	}))
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	Background(t, func(ctx context.Context) error { return server.Serve(ctx, listener) })
-	client := Must(wire.NewClient(wire.ClientConfig{Address: listener.Addr().String()}))
-	Must(client.Ping(t.Context()))
 
-	Equal(t, "Close", client.Close(), nil)
-	Eventually(t, "the connection ends", func() bool { return server.Stats().Connections == 0 })
-	if len(reports) > 0 {
-		t.Error(<-reports)
+	for range 100 { // The server's reader or its writer may be the first to notice.
+		client := Must(wire.NewClient(wire.ClientConfig{Address: listener.Addr().String()}))
+		first := flow.Take(client.Subscribe("s", 0), 10)
+		Equal(t, "ForEach", flow.ForEach(t.Context(), first, func(context.Context, weir.Message) error { return nil }), nil)
+		Equal(t, "Close", client.Close(), nil)
 	}
+	Eventually(t, "the connections end", func() bool { return server.Stats().Connections == 0 })
 }

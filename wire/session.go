@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -67,16 +68,23 @@ func (s *session) run(serving, alive context.Context) error {
 	}
 	if stalled, ok := errors.AsType[*link.StalledError](s.conn.out.Err()); ok {
 		err = stalled
+	} else if errors.Is(err, net.ErrClosed) && left(s.conn.out.Err()) {
+		err = nil // The writer noticed first.
 	}
 	stop()
 	stopWork()
 	s.conn.out.Close()
 	dismissal.Wait()
-	// Clients leave with a reset, whose number differs between systems.
-	if _, reset := errors.AsType[*os.SyscallError](err); reset || errors.Is(err, io.EOF) {
+	if left(err) {
 		return nil
 	}
 	return err
+}
+
+// left reports whether err is a client's close or its reset, whose number differs between systems.
+func left(err error) bool {
+	broken, ok := errors.AsType[*os.SyscallError](err)
+	return ok && !broken.Timeout() || errors.Is(err, io.EOF)
 }
 
 func (s *session) greet() error {

@@ -24,13 +24,6 @@ const (
 	keyHeader = "idempotency-key"
 )
 
-// dial has a timeout of its own, since a connection that is being made outlives the write that asked for it.
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, address)
-	recall.AtClose(conn)
-	return conn, err
-}
-
 // recallUntilAnswered lets what the kernel has of a request leave once it has a final answer,
 // since some servers answer first and then read. An HTTP/2 connection has other requests to recall.
 func recallUntilAnswered(ctx context.Context) context.Context {
@@ -55,7 +48,7 @@ func newClient(config *tls.Config) *http.Client {
 		CheckRedirect: checkRedirect,
 		Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         dial,
+			DialContext:         recall.Dial,
 			TLSHandshakeTimeout: 30 * time.Second,
 			TLSClientConfig:     config.Clone(),
 

@@ -17,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/weirflow/weir"
+	"github.com/weirflow/weir/internal/recall"
 	"github.com/weirflow/weir/internal/retryafter"
 )
 
@@ -45,7 +46,7 @@ func NewClient(address, token string, secure *tls.Config) (*Client, error) {
 		return nil, errors.New("with certificates, the relay's address must be https://")
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig = secure
+	transport.DialContext, transport.TLSClientConfig = recall.Dial, secure
 	// Following a redirect could turn a POST into a GET that succeeds.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &Client{base: base, token: token, http: http.Client{Transport: transport, CheckRedirect: stay}}, nil

@@ -5,9 +5,19 @@
 package recall
 
 import (
+	"context"
 	"crypto/tls"
 	"net"
+	"time"
 )
+
+// Dial is for an HTTP transport, and applies AtClose. It has a timeout of its own, since a
+// connection that is being made outlives the request that asked for it.
+func Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, address)
+	AtClose(conn)
+	return conn, err
+}
 
 // AtClose has what conn has yet to send thrown away when it closes.
 func AtClose(conn net.Conn) { linger(conn, 0) }
