@@ -15,8 +15,9 @@ type Config[K comparable, V any] struct {
 	Dir string
 	// Load reads the database. It must see what Write has written, so not a replica.
 	Load cache.LoadFunc[K, V]
-	// Write is given distinct keys, and may be given the same again. If the fault
-	// lies with some of them, it marks its error with [weir.Reject].
+	// Write is given distinct keys, and may be given the same again. It should use a
+	// transaction, so that a call that was abandoned cannot commit after a later one.
+	// If the fault lies with some of the keys, it marks its error with [weir.Reject].
 	Write cache.WriteFunc[K, V]
 	// Codec is how values are stored in Dir.
 	Codec cache.Codec[V]
