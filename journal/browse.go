@@ -23,7 +23,8 @@ func (j *Journal) Messages(from uint64) iter.Seq2[weir.Message, error] {
 			seg := j.segmentAt(offset)
 			j.mu.Unlock()
 
-			msgs, err := c.read(seg, offset, weir.Size{Count: int(min(256, end-offset)), Bytes: 64 << 10})
+			// Less than a frame, so that a caller who pauses holds only one.
+			msgs, err := c.read(seg, offset, weir.Size{Count: int(min(64, end-offset)), Bytes: 16 << 10})
 			if err != nil && !errors.Is(err, errEvicted) {
 				yield(weir.Message{}, err)
 				return

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"iter"
 	"maps"
 	"runtime"
 	"slices"
@@ -230,5 +231,31 @@ func TestAReaderThatStopsWithinAFrameDoesNotHoldIt(t *testing.T) {
 		frame := weak.Make(&run.Messages[99].Body[0])
 		runtime.GC()
 		equal(t, "the frame is freed", frame.Value(), nil)
+	}
+}
+
+// A server may have a hundred of these waiting for clients that do not read.
+func TestAPausedBrowseHoldsOneFrame(t *testing.T) {
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // The first leaves what is pooled.
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	for _, size := range []int{10, 200, 4000} {
+		const browsers = 100
+		j := openOn(t, disktest.New(), Config{})
+		fill(t, j, 2, 500, size)
+		before := heap()
+		for from := range uint64(browsers) {
+			next, stop := iter.Pull2(j.Messages(from))
+			t.Cleanup(stop)
+			m, err, _ := next()
+			equal(t, "offset", must(m, err).Offset, from)
+		}
+		if each := (heap() - before) / browsers; each > 48<<10 {
+			t.Errorf("with messages of %d bytes, each holds %d", size, each)
+		}
 	}
 }
