@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -102,7 +103,17 @@ func (r *Request) decodeLarge(d decoder) error {
 }
 
 func (r *Request) decode(d decoder, use func(io.Reader) error) error {
+	r.body.intake.makeRoomFor(d)
 	return d.with(r.body.section(0, r.body.size()), use)
+}
+
+// makeRoomFor frees the window of the last decoder that was beyond the budget, unless d can use it.
+// The collector would come only after both were resident. Each kind has a size of its own.
+func (in *Intake) makeRoomFor(d decoder) {
+	if size := int64(d.memory); d.memory > in.working.large.total && in.oversize.Swap(size) != size {
+		runtime.GC()
+		runtime.GC() // lz4 has a sync.Pool, which outlasts one.
+	}
 }
 
 // toUTF8 obeys a byte order mark.
@@ -160,5 +171,7 @@ func withZlib(body *io.SectionReader, use func(io.Reader) error) error {
 }
 
 func withLZ4(body *io.SectionReader, use func(io.Reader) error) error {
-	return use(lz4.NewReader(body))
+	z := lz4.NewReader(body)
+	defer z.Reset(nil) // Its blocks go back to their pool, which they otherwise do only at the end of a body.
+	return use(z)
 }

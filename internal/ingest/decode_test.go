@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"testing"
 
@@ -46,6 +47,27 @@ func TestASnappyBlockIsNotHeldWhole(t *testing.T) {
 	Equal(t, "error", got.err, nil)
 	SameList(t, "events", got.Good, []string{"{}"})
 	Equal(t, "within its window", after.TotalAlloc-before.TotalAlloc < maxWindow+4<<20, true)
+}
+
+func TestWindowsBeyondTheBudgetDoNotAddUp(t *testing.T) {
+	plain, bodies := append(bytes.Repeat([]byte{' '}, maxWindow), "{}"...), map[string][]byte{}
+	names := []string{"lz4", "snappy", "zstd", "zstd", "lz4"}
+	for _, name := range names {
+		bodies[name] = compress(name, plain)
+	}
+	in := Must(Open(t.TempDir(), 1<<20))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	runtime.GC()
+	runtime.GC() // The first leaves what the compressors pooled.
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for _, name := range names {
+		Equal(t, name, receive(in, bodies[name], Body{Encoding: name}).err, nil)
+		runtime.ReadMemStats(&after)
+		if after.HeapAlloc > before.HeapAlloc+2*maxWindow {
+			t.Errorf("after %s, the heap has grown by %d MiB", name, (after.HeapAlloc-before.HeapAlloc)>>20)
+		}
+	}
 }
 
 func FuzzSnappyBlocksMatchTheLibrary(f *testing.F) {

@@ -57,6 +57,7 @@ type Intake struct {
 	working   workshop                 // decompressors and scanners
 	rereading workshop                 // reading events back from a spool on disk
 	deadline  atomic.Pointer[deadline] // the latest that was needed
+	oversize  atomic.Int64             // the memory of the latest decoder that was beyond the budget
 }
 
 // Open returns an intake that holds so many bytes in memory, and the rest in dir,

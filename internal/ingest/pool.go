@@ -6,17 +6,28 @@ import (
 	"weak"
 )
 
-// A weakPool lends things that are too large to keep. A [sync.Pool] holds its own through
-// a collection, so each kind's would add to the heap that the collector allows for.
-type weakPool[T any] struct{ pool sync.Pool }
-
-// get returns nil if it has none.
-func (p *weakPool[T]) get() *T {
-	spare, _ := p.pool.Get().(weak.Pointer[T])
-	return spare.Value()
+// A weakPool lends things that are too large to keep. A [sync.Pool] holds its own through a
+// collection, and hides one from other processors, which would each make another.
+type weakPool[T any] struct {
+	mu     sync.Mutex
+	spares []weak.Pointer[T]
 }
 
-func (p *weakPool[T]) put(spare *T) { p.pool.Put(weak.Make(spare)) } //nolint:staticcheck // It is one pointer.
+// get returns nil if it has none.
+func (p *weakPool[T]) get() (spare *T) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for last := len(p.spares) - 1; last >= 0 && spare == nil; last-- {
+		spare, p.spares = p.spares[last].Value(), p.spares[:last]
+	}
+	return spare
+}
+
+func (p *weakPool[T]) put(spare *T) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spares = append(p.spares, weak.Make(spare))
+}
 
 // There is a pool for each power of two.
 var (
