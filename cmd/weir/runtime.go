@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
 	"time"
 )
 
@@ -24,14 +25,17 @@ func tuneRuntime(ctx context.Context, budget int64) {
 
 // limitGarbage has the collector keep the heap near the budget, since the program's own
 // pages take nearly as much again. The limit stays clear of what is really in use, or the
-// collector would never rest: by half of that up to just past the budget, and else an eighth.
+// collector would never rest: by half of that up to just past the budget, and else by an
+// eighth of the last second's least, since a collection counts as live all that was made while it ran.
 func limitGarbage(ctx context.Context, budget int64) {
 	const overhead, leeway = 12 << 20, 8 << 20
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	recent := make([]int64, 4)
 	for tick := time.Tick(250 * time.Millisecond); ctx.Err() == nil; <-tick {
 		metrics.Read(samples)
 		used := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
 		ample := min(max(used+used/2, budget*3/4), budget+leeway)
-		debug.SetMemoryLimit(max(ample, used+used/8) + overhead)
+		recent = append(recent[1:], used)
+		debug.SetMemoryLimit(max(ample, slices.Min(recent)*9/8) + overhead)
 	}
 }
