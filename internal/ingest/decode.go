@@ -107,10 +107,13 @@ func (r *Request) decode(d decoder, use func(io.Reader) error) error {
 	return d.with(r.body.section(0, r.body.size()), use)
 }
 
-// makeRoomFor frees the window of the last decoder that was beyond the budget, unless d can use it.
+// makeRoomFor frees the last full-sized window that was beyond the budget, unless d can use it.
 // The collector would come only after both were resident. Each kind has a size of its own.
 func (in *Intake) makeRoomFor(d decoder) {
-	if size := int64(d.memory); d.memory > in.working.large.total && in.oversize.Swap(size) != size {
+	if d.memory < maxWindow || d.memory <= in.working.large.total {
+		return
+	}
+	if size := int64(d.memory); in.oversize.Swap(size) != size {
 		runtime.GC()
 		runtime.GC() // lz4 has a sync.Pool, which outlasts one.
 	}

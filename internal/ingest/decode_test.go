@@ -71,6 +71,17 @@ func TestWindowsBeyondTheBudgetDoNotAddUp(t *testing.T) {
 	}
 }
 
+func TestSmallWindowsForceNoCollection(t *testing.T) {
+	in := Must(Open(t.TempDir(), 512<<10))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for _, name := range []string{"zstd", "x-snappy-framed", "zstd"} {
+		Equal(t, name, receive(in, compress(name, []byte("{}")), Body{Encoding: name}).err, nil)
+	}
+	runtime.ReadMemStats(&after)
+	Equal(t, "collections", after.NumForcedGC-before.NumForcedGC, 0)
+}
+
 func FuzzSnappyBlocksMatchTheLibrary(f *testing.F) {
 	f.Add(compress("snappy", []byte(strings.Repeat("abcabd", 50))))
 	f.Fuzz(func(t *testing.T, block []byte) {
